@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import truespan
-from truespan.demo.model import ScriptedModel, call
+from truespan.cli.demo.model import ScriptedModel, call
 
 _random = random.Random()
 

@@ -25,9 +25,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from tests.support.processes import spans_in_file
 from tests.support.receiver import Receiver, attributes_of
 from truespan import DelegationSpanProcessor, cli
-from truespan.pipeline.journal.journal import Journal
-from truespan.pipeline.sender import BATCH, Outlet
-from truespan.wiring.delivery import Delivery
+from truespan.export.journal.journal import Journal
+from truespan.export.sender import BATCH, Outlet
+from truespan.setup.delivery import Delivery
 
 
 class Size(NamedTuple):

@@ -40,7 +40,7 @@ def _record(streams_tokens: bool) -> str:
     from langchain_core.outputs import ChatGenerationChunk
     from langchain_core.tools import ToolException, tool
 
-    from truespan.demo.model import ScriptedModel, call
+    from truespan.cli.demo.model import ScriptedModel, call
 
     class StreamingModel(ScriptedModel):
         async def _astream(self, messages, *args, **kwargs):

@@ -3,7 +3,7 @@
 from langchain.agents import create_agent
 from langchain_core.tools import ToolException, tool
 
-from truespan.demo.model import ScriptedModel, call  # stands in for your model
+from truespan.cli.demo.model import ScriptedModel, call  # stands in for your model
 
 
 @tool

@@ -10,8 +10,8 @@ import truespan
 import truespan.langchain
 from truespan.cli import COMMANDS
 from truespan.core.outcomes import ForcedEnd, Kind
+from truespan.setup.instrumentation import Options
 from truespan.turn.rows import Row
-from truespan.wiring.instrumentation import Options
 
 from .support.processes import ROOT, truespan_command
 

@@ -15,7 +15,7 @@ TITLES = {
 }
 # What each imports, for a process that loads it once and then forks.
 MODULES = {
-    "truespan": ("truespan.wiring.instrumentation", "truespan.adapters.langchain.install"),
+    "truespan": ("truespan.setup.instrumentation", "truespan.integrations.langchain.install"),
     "openinference": ("openinference.instrumentation.langchain._tracer",),
     "traceloop": ("opentelemetry.instrumentation.langchain", "langchain_openai"),
     "otel-genai": ("opentelemetry.instrumentation.genai.langchain",),

@@ -10,7 +10,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import ToolException, tool
 
 import truespan
-from truespan.demo.model import ScriptedModel, call
+from truespan.cli.demo.model import ScriptedModel, call
 
 WORKER = [sys.executable, str(Path(__file__).with_name("worker.py"))]
 DEADLINE_SECONDS = 120

@@ -13,7 +13,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import ToolException, tool
 
 import truespan
-from truespan.demo.model import ScriptedModel, call
+from truespan.cli.demo.model import ScriptedModel, call
 
 
 def ask(agent, question):

@@ -6,39 +6,39 @@ from typing import TYPE_CHECKING
 from .core.version import __version__
 
 if TYPE_CHECKING:
-    from .adapters.manual import delegation, run, tool
-    from .adapters.recorder import Recorder
-    from .adapters.streams.translation import translate
     from .core.events import Finished, Started
     from .core.outcomes import Outcome
-    from .pipeline.exporter import OutcomeSpanExporter
-    from .pipeline.processor import DelegationSpanProcessor
+    from .repair.exporter import OutcomeSpanExporter
+    from .repair.processor import DelegationSpanProcessor
+    from .runtime.manual import delegation, run, tool
+    from .runtime.recorder import Recorder
+    from .setup.configuration import configure
+    from .setup.instrumentation import instrument, uninstrument
+    from .setup.lifecycle import deadline, flush
+    from .streams.translation import translate
     from .turn.remote import remote
     from .turn.turn import Turn
     from .turn.watching import watch
-    from .wiring.configuration import configure
-    from .wiring.instrumentation import instrument, uninstrument
-    from .wiring.lifecycle import deadline, flush
 
 # Each name loads on first use, so that a program pays only for the parts that it uses.
 _HOMES = {
-    "DelegationSpanProcessor": "pipeline.processor",
+    "DelegationSpanProcessor": "repair.processor",
     "Finished": "core.events",
     "Outcome": "core.outcomes",
-    "OutcomeSpanExporter": "pipeline.exporter",
-    "Recorder": "adapters.recorder",
+    "OutcomeSpanExporter": "repair.exporter",
+    "Recorder": "runtime.recorder",
     "Started": "core.events",
     "Turn": "turn.turn",
-    "configure": "wiring.configuration",
-    "deadline": "wiring.lifecycle",
-    "delegation": "adapters.manual",
-    "flush": "wiring.lifecycle",
-    "instrument": "wiring.instrumentation",
+    "configure": "setup.configuration",
+    "deadline": "setup.lifecycle",
+    "delegation": "runtime.manual",
+    "flush": "setup.lifecycle",
+    "instrument": "setup.instrumentation",
     "remote": "turn.remote",
-    "run": "adapters.manual",
-    "tool": "adapters.manual",
-    "translate": "adapters.streams.translation",
-    "uninstrument": "wiring.instrumentation",
+    "run": "runtime.manual",
+    "tool": "runtime.manual",
+    "translate": "streams.translation",
+    "uninstrument": "setup.instrumentation",
     "watch": "turn.watching",
 }
 

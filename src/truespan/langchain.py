@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from .adapters.langchain.handler import CallbackHandler
+from .integrations.langchain.handler import CallbackHandler
 
 # `NoticeMiddleware` is public too. It is left out so that `import *` works with langchain-core alone.
 __all__ = ["CallbackHandler"]
 
 if TYPE_CHECKING:
-    from .turn.middleware import NoticeMiddleware
+    from .integrations.langchain.middleware import NoticeMiddleware
 
     __all__ += ["NoticeMiddleware"]
 else:
@@ -17,7 +17,7 @@ else:
         if name != "NoticeMiddleware":
             raise AttributeError(f"module 'truespan.langchain' has no attribute {name!r}")
         try:
-            from .turn.middleware import NoticeMiddleware
+            from .integrations.langchain.middleware import NoticeMiddleware
         except ImportError as error:
             raise ImportError(
                 "NoticeMiddleware needs LangChain's agents: pip install 'langchain>=1'"

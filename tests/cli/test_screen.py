@@ -61,7 +61,7 @@ def test_a_reader_that_leaves_does_not_change_the_exit_code(unread_pipe, command
 
 
 def test_a_reader_that_leaves_does_not_cut_the_demo_s_file_short(unread_pipe):
-    pytest.importorskip("truespan.demo.team", exc_type=ImportError)
+    pytest.importorskip("truespan.cli.demo.team", exc_type=ImportError)
 
     assert ended(shell("demo -o spans.jsonl", stdout=unread_pipe)) == (0, "")
     assert len({each["traceId"] for each in spans_in_file("spans.jsonl")}) == 5

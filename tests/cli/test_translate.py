@@ -11,8 +11,8 @@ import pytest
 
 from truespan.cli import main, output
 
-from ..adapters.streams.support import FIXTURES
-from ..adapters.streams.test_progress import CALL, DONE, START, result
+from ..streams.support import FIXTURES
+from ..streams.test_progress import CALL, DONE, START, result
 from ..support.processes import spans_in_file, truespan_command
 from ..support.traces import wait_until
 

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import StatusCode
 
 import truespan
-from truespan.adapters.tracker import live
+from truespan.runtime.tracker import live
 
 from ..support.traces import Traces, assert_truthful, outcome
 

@@ -15,12 +15,12 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode, set_span_in_context
 
-from truespan.audit.judge import audit
-from truespan.files.otlp_json import request_line
+from truespan.analysis.audit import audit
+from truespan.console.tree import for_drawing
+from truespan.conventions.span_record import record_of
+from truespan.export.otlp_json import request_line
 from truespan.files.reader import read_spans
 from truespan.files.records import InputError
-from truespan.files.spans import record_of
-from truespan.files.tree import for_drawing
 
 from ..support.otlp import ERROR_MESSAGE, RESULT, START, TOOL, lines, request, span
 

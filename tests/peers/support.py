@@ -7,10 +7,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from truespan.audit.judge import audit
+from truespan.analysis.audit import audit
+from truespan.conventions.dialects import role_of
+from truespan.conventions.evidence import step_name
 from truespan.files.reader import read_spans
-from truespan.pipeline.evidence import step_name
-from truespan.spans.instrumentations import role_of
 
 from ..support.processes import ROOT
 

@@ -9,7 +9,7 @@ from langchain_core.tools import StructuredTool, ToolException
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from truespan.demo.model import ScriptedModel, call
+from truespan.cli.demo.model import ScriptedModel, call
 
 from .playing import QUESTION, until
 

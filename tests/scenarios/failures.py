@@ -10,7 +10,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
-from truespan.demo.model import ScriptedModel
+from truespan.cli.demo.model import ScriptedModel
 
 from . import cast
 from .cast import agent, call, make_tool, raising

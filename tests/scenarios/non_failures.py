@@ -6,7 +6,7 @@ import gc
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from truespan.demo.model import ScriptedModel
+from truespan.cli.demo.model import ScriptedModel
 
 from . import cast
 from .cast import agent, call

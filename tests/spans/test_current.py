@@ -3,8 +3,8 @@ from contextvars import ContextVar
 import pytest
 from opentelemetry import context
 
-from truespan.adapters import ambient, tracker
-from truespan.adapters.langchain import fences
+from truespan.integrations.langchain import call_scopes
+from truespan.runtime import ambient, tracker
 from truespan.spans import current
 
 from ..scenarios import SCENARIOS
@@ -20,7 +20,7 @@ def test_another_runtime_context_is_reached_through_the_api(traces, monkeypatch,
     with monkeypatch.context() as patch:
         patch.setattr(context, "_RUNTIME_CONTEXT", object())
         through_the_api = current._variable()
-    for module in (ambient, tracker, fences):
+    for module in (ambient, tracker, call_scopes):
         monkeypatch.setattr(module, "current", through_the_api)
     scenario = SCENARIOS["application_span_inside_a_tool"]
 

@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.trace import StatusCode
 
 import truespan
-from truespan.demo.model import ScriptedModel
+from truespan.cli.demo.model import ScriptedModel
 
 from ..support.traces import outcome
 

@@ -4,7 +4,7 @@ import pytest
 from langchain_core.tools import ToolException, tool
 
 import truespan
-from truespan.demo.model import ScriptedModel, call
+from truespan.cli.demo.model import ScriptedModel, call
 
 QUESTION = {"messages": [{"role": "user", "content": "How is Acme doing?"}]}
 

@@ -11,9 +11,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 import truespan
-from truespan.demo.model import call
+from truespan.cli.demo.model import call
+from truespan.integrations.langchain import middleware
 from truespan.langchain import NoticeMiddleware
-from truespan.turn import middleware
 
 from ..support.processes import script
 from .support import QUESTION, ask, failure_notice, lead

@@ -11,7 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.pregel.remote import RemoteException, RemoteGraph
 
 import truespan
-from truespan.demo.model import call
+from truespan.cli.demo.model import call
 
 from ..support.traces import Traces
 from .support import QUESTION, fail, failure_notice, lead, notices, outcomes, unknown_notice

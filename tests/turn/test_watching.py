@@ -15,8 +15,8 @@ from opentelemetry.trace import NoOpTracer
 
 import truespan
 from truespan import Finished, Started
-from truespan.adapters.tracker import live
 from truespan.core.outcomes import ForcedEnd, lost
+from truespan.runtime.tracker import live
 
 from ..scenarios import SCENARIOS
 from ..support.processes import ROOT, script

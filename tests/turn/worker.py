@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import truespan
-from truespan.files.file_exporter import FileExporter
+from truespan.export.file_exporter import FileExporter
 
 
 def work(task, carrier, output):

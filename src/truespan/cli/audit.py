@@ -6,8 +6,8 @@ import argparse
 import json
 import sys
 
-from ..audit.judge import audit
-from ..files import terminal
+from ..analysis.audit import audit
+from ..console import terminal
 from . import reading
 from .errors import FAILED, raise_if_unprinted
 from .screen import Screen

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from ..files import terminal
+from ..console import terminal
+from ..core.text import escaped
 from .screen import Screen
 
 FAILED = 1
@@ -26,4 +27,4 @@ def raise_if_unprinted(screen: Screen) -> None:
 
 
 def complain(message: str) -> None:
-    terminal.write(Screen(sys.stderr), f"truespan: {terminal.escaped(message)}\n")
+    terminal.write(Screen(sys.stderr), f"truespan: {escaped(message)}\n")

@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Sampler
 
 from ..core import settings
-from ..files.file_exporter import FileExporter
-from ..pipeline.trimming import requests_of
-from ..wiring.exporters import has_otlp_endpoint, otlp_exporter
+from ..export.file_exporter import FileExporter
+from ..export.trimming import requests_of
+from ..setup.exporters import has_otlp_endpoint, otlp_exporter
 from .errors import FAILED, CommandError
 
 _BATCH = 256

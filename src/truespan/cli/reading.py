@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
+from ..conventions.span_record import SpanRecord
 from ..files.reader import read_spans
 from ..files.records import InputError
-from ..files.spans import SpanRecord
 from .errors import CommandError, complain
 
 

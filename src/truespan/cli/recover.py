@@ -6,8 +6,8 @@ import argparse
 import os
 import sys
 
-from ..files.printer import TreePrinter, ends_its_trace
-from ..pipeline.sender import Sender
+from ..console.printer import TreePrinter, ends_its_trace
+from ..export.sender import Sender
 from . import output
 from .errors import BAD_INPUT, FAILED, CommandError, complain, raise_if_unprinted
 from .screen import Screen
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if os.name != "posix":
         raise CommandError("the journal needs POSIX file locks, which this system lacks")
-    from ..pipeline.journal.recovery import Recovery, Tally
+    from ..export.journal.recovery import Recovery, Tally
 
     directory = arguments.directory
     try:

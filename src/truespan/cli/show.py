@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 
+from ..console.tree import for_drawing, print_trace
+from ..conventions.evidence import FAILURE, repair_for
+from ..conventions.span_record import SpanRecord
 from ..files.records import input_name
-from ..files.spans import SpanRecord
-from ..files.tree import for_drawing, print_trace
-from ..pipeline.evidence import FAILURE, repair_for
 from . import reading
 from .errors import CommandError, raise_if_unprinted
 from .screen import Screen

@@ -14,15 +14,15 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from ..adapters.streams.formats import EXPECTED
-from ..adapters.streams.timing import Clock
-from ..adapters.streams.translator import Translator, context_of
+from ..console.printer import TreePrinter
+from ..conventions import attributes as attr
 from ..core.outcomes import Outcome
-from ..files.file_exporter import FileExporter
-from ..files.printer import TreePrinter
+from ..export.file_exporter import FileExporter
 from ..files.records import InputError, input_name
 from ..files.source import is_pipe
-from ..spans import attributes as attr
+from ..streams.formats import EXPECTED
+from ..streams.timing import Clock
+from ..streams.translator import Translator, context_of
 from . import output
 from .errors import FAILED, CommandError, complain, raise_if_unprinted
 from .screen import Screen

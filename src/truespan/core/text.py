@@ -68,3 +68,14 @@ def name_of(value: object) -> str:
     if type(value) is str and 0 < len(value) <= MAX_NAME_BYTES and value.isascii():
         return value
     return capped(printable(value), MAX_NAME_BYTES) or "unnamed"
+
+
+# Not printable to Python, but part of ordinary words and emoji: two no-break spaces, a wide one, the joiners.
+_HARMLESS = {c: c for c in "\xa0\u202f\u3000\u200c\u200d"} | {"\n": " ", "\t": " "}
+
+
+def escaped(text: str) -> str:
+    """One line, with control characters and direction marks spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else _HARMLESS.get(c) or ascii(c)[1:-1] for c in text)

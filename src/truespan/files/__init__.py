@@ -1,1 +1,1 @@
-"""Reading, writing and drawing traces."""
+"""Reading trace files and streams."""

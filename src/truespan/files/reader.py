@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from ..conventions.span_record import SpanRecord
 from . import span_forms
 from .records import InputError, input_name, read_records
 from .span_forms import Json, objects
-from .spans import SpanRecord
 
 # A whole download can be one document, which takes about ten times its size to parse.
 MAX_RECORD_BYTES = 256 << 20

@@ -15,7 +15,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from . import lookalikes, terminal
+from ..console import terminal
+from . import lookalikes
 
 _CHUNK_BYTES = 1 << 18
 _GZIP = b"\x1f\x8b"

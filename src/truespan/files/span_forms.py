@@ -11,7 +11,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from .spans import SpanRecord
+from ..conventions.span_record import SpanRecord
 
 Json = dict[str, Any]
 

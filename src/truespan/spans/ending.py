@@ -8,10 +8,10 @@ from typing import Any
 
 from opentelemetry.trace import Span, Status, StatusCode
 
+from ..conventions import attributes as attr
 from ..core import settings
 from ..core.outcomes import SUCCESS, Outcome, Verdict, type_name
 from ..core.text import MAX_VALUE_BYTES, capped, printable, redacted
-from . import attributes as attr
 from . import sdk
 
 # The attribute of a live span that holds the function by which the ledger ends it, for one of ours.

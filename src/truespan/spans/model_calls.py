@@ -13,9 +13,9 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.trace import StatusCode
 
+from ..conventions import attributes as attr
+from ..conventions.dialects import DIALECTS, role_of
 from ..core.outcomes import Kind
-from . import attributes as attr
-from .instrumentations import DIALECTS, role_of
 
 _CLIENTS = (
     "anthropic",

@@ -10,14 +10,14 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, NonRecordingSpan, SpanKind, TracerProvider
 
+from ..conventions import attributes as attr
 from ..core import guard
 from ..core.outcomes import AGENTS, SUCCESS, Kind, Verdict
 from ..core.steps import Facts, Step
 from ..core.text import name_of
 from ..core.version import __version__
-from . import attributes as attr
 from . import model_calls
-from .beside import is_traced_by_another
+from .coexistence import is_traced_by_another
 from .ending import LATE_RESULT_NAME, OWNER, end_span, late_result_attributes
 
 _MAX_INTEGER = 2**63

@@ -10,8 +10,8 @@ from opentelemetry import context as otel_context
 from opentelemetry import propagate, trace
 from opentelemetry.context import Context
 
-from ..adapters import ambient
 from ..core.text import text_of
+from ..runtime import ambient
 
 
 def environment_with(carrier: Mapping[str, str]) -> dict[str, str]:

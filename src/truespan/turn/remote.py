@@ -8,8 +8,6 @@ from typing import NoReturn
 
 from opentelemetry import propagate
 
-from ..adapters.manual import Call
-from ..adapters.tracker import live
 from ..core import guard, timer
 from ..core.outcomes import (
     AGENTS,
@@ -22,9 +20,11 @@ from ..core.outcomes import (
     verdict_of_exception,
 )
 from ..core.steps import Step
+from ..runtime.manual import Call
+from ..runtime.tracker import live
 from . import carriers
-from .board import Board
 from .report import read
+from .row_store import Board
 from .rows import Row
 
 _NO_REPORT = Verdict(Outcome.UNKNOWN, "the worker sent no report")

@@ -7,11 +7,11 @@ from typing import Any, overload
 
 from opentelemetry import context as otel_context
 
-from ..adapters import ambient
 from ..core.outcomes import Kind, Verdict, failure
+from ..runtime import ambient
 from . import notice, report, saved
 from .attempts import outstanding
-from .board import Board
+from .row_store import Board
 from .rows import Row
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from opentelemetry import context as otel_context
 
-from ..adapters import ambient, frameworks
 from ..core import guard
 from ..core.outcomes import verdict_of_exception
 from ..core.steps import Listener
+from ..runtime import ambient, frameworks
 from . import carriers, report
 from .rows import Row
 from .turn import Turn

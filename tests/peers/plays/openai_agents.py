@@ -2,7 +2,7 @@
 
 from agents import set_tracing_disabled
 
-from ...adapters.openai_agents.support import RUNNERS, agent, broken, call
+from ...integrations.openai_agents.support import RUNNERS, agent, broken, call
 
 # The import above has removed the SDK's uploader. The peers listen to its tracing, so that must be on.
 set_tracing_disabled(False)

@@ -1,1 +1,0 @@
-"""Each adapter turns one source's signals into steps."""

@@ -1,0 +1,1 @@
+"""What `truespan audit` and `truespan report` find in spans made by anything."""

@@ -1,1 +1,0 @@
-"""What `truespan audit` finds in spans made by anything."""

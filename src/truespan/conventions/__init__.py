@@ -1,0 +1,1 @@
+"""What spans and results mean, whoever wrote them: attribute names, dialects and decoding."""

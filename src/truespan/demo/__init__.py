@@ -1,1 +1,0 @@
-"""The agents that `truespan demo` runs."""

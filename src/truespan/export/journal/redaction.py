@@ -1,0 +1,60 @@
+"""Passes a span's text through the `redact` hook before it is stored, whoever wrote that text."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from ...conventions import attributes as attr
+from ...conventions.dialects import DIALECTS
+from ...conventions.verdicts import scope_of
+from ...core import settings
+from ...core.outcomes import FAILURES, read_outcome
+from ...core.text import printable, redacted
+from ...spans.copies import copy_of
+from ...spans.rewriting import rewritten
+from ..trimming import MAX_SPAN_BYTES
+
+# These say what a span is and where it is from, and are no one's text.
+_STRUCTURE = frozenset(
+    {attr.KIND, attr.OUTCOME, attr.FORCED_END, attr.RECORD, attr.OPERATION, attr.ERROR_TYPE, "service.name"}
+    | {dialect.role_key for dialect in DIALECTS}
+)
+# What we write on our own spans has been through the hook, which may change a text each time it sees it.
+_WRITTEN_BY_US = _STRUCTURE.union(attr.FACTS.values(), *attr.BY_KIND.values())
+
+
+def redacted_span(span: ReadableSpan) -> ReadableSpan:
+    copy = rewritten(span, _text, redacted_attributes)
+    if scope_of(span) != attr.SCOPE:
+        return copy
+    attributes = span.attributes or {}
+    ours: dict[str, Any] = {"name": span.name, "attributes": redacted_attributes(attributes, _WRITTEN_BY_US)}
+    if read_outcome(attributes.get(attr.OUTCOME)) in FAILURES:
+        events = zip(span.events, copy.events, strict=False)
+        ours["events"] = [raw if raw.timestamp == span.end_time else clean for raw, clean in events]
+        ours["status"] = span.status
+    return copy_of(copy, **ours)
+
+
+def redacted_attributes(attributes: Mapping[str, Any], kept: Collection[str] = _STRUCTURE) -> dict[str, Any]:
+    if settings.current.redact is None:
+        return dict(attributes)
+    return {key: value if key in kept else _value(value) for key, value in attributes.items()}
+
+
+def _text(text: str) -> str:
+    return redacted(printable(text), MAX_SPAN_BYTES)
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, str):
+        return _text(value)
+    if isinstance(value, bytes):
+        text = value.decode("latin-1")
+        return value if (clean := _text(text)) == text else clean.encode("latin-1", "replace")
+    if isinstance(value, (tuple, list)):
+        return tuple(map(_value, value))
+    return redacted_attributes(value, ()) if isinstance(value, Mapping) else value

@@ -1,0 +1,188 @@
+"""The callback handler: unpacks LangChain's callbacks for the run tree.
+
+Runs go by their UUID's integer, whose hash is far cheaper. Each callback has its own guard, since a
+decorator would pack and unpack the arguments of every event once more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.outputs import LLMResult
+
+from ...core import guard
+from ...core.outcomes import Kind
+from . import patches
+from .call_scopes import Fence, event_reader, tree, verdict_of, waiting_fence
+from .runs import Run
+
+Fields = dict[str, Any] | None
+_NOTHING: dict[str, Any] = {}
+
+
+def _failed(callback: str, error: Exception) -> None:
+    guard.internal_error(f"the LangChain adapter ({callback})", error)
+
+
+def _name(serialized: Fields) -> str:
+    return (serialized or _NOTHING).get("name") or ""
+
+
+def _started(run: Run | None, fence: Fence | None) -> None:
+    if fence is not None:
+        fence.take(run)
+    reader = event_reader.get()
+    if reader is not None and reader.run_id is None and run is not None:
+        reader.run_id = run.id
+
+
+class CallbackHandler(BaseCallbackHandler):
+    """Traces the runs that it is passed to. `truespan.instrument()` does so for all runs."""
+
+    # Otherwise an async run calls us on another thread, in a copy of its context.
+    run_inline = True
+    # In place of the base's properties, which would be called for each event.
+    ignore_agent = ignore_chain = ignore_chat_model = ignore_llm = False
+
+    def __init__(self) -> None:
+        patches.apply()
+
+    def on_chain_start(
+        self,
+        serialized: Fields,
+        inputs: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
+        metadata: Fields = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        try:
+            fence = waiting_fence(Kind.RUN)
+            parent_id = getattr(parent_run_id, "int", parent_run_id)
+            run = tree.chain_started(
+                getattr(run_id, "int", run_id),
+                parent_id if fence is None else fence.true_parent(parent_id),
+                name or _name(serialized),
+                tags or (),
+                metadata or _NOTHING,
+                inputs,
+                fence is not None,
+            )
+            _started(run, fence)
+        except Exception as error:
+            _failed("on_chain_start", error)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        try:
+            tree.chain_ended(getattr(run_id, "int", run_id), outputs)
+        except Exception as error:
+            _failed("on_chain_end", error)
+
+    def on_tool_start(
+        self,
+        serialized: Fields,
+        input_str: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: Fields = None,
+        inputs: Fields = None,
+        tool_call_id: str | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        try:
+            fence = waiting_fence(Kind.TOOL)
+            run = tree.tool_started(
+                getattr(run_id, "int", run_id),
+                getattr(parent_run_id, "int", parent_run_id),
+                (serialized or _NOTHING).get("name") or name or "",
+                metadata or _NOTHING,
+                input_str if inputs is None else inputs,
+                tool_call_id or (fence.call_id if fence else None),
+            )
+            _started(run, fence)
+        except Exception as error:
+            _failed("on_tool_start", error)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        try:
+            tree.tool_ended(getattr(run_id, "int", run_id), output)
+        except Exception as error:
+            _failed("on_tool_end", error)
+
+    def on_chat_model_start(self, serialized: Fields, messages: list[list[Any]], **kwargs: Any) -> None:
+        _model_started(serialized, messages[0] if messages else (), kwargs)
+
+    def on_llm_start(self, serialized: Fields, prompts: list[str], **kwargs: Any) -> None:
+        _model_started(serialized, prompts, kwargs)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        try:
+            first = response.generations[0][0] if response.generations and response.generations[0] else None
+            reply = None if first is None else getattr(first, "message", first.text)
+            tree.model_ended(getattr(run_id, "int", run_id), reply, response.llm_output)
+        except Exception as error:
+            _failed("on_llm_end", error)
+
+    def on_retriever_start(
+        self,
+        serialized: Fields,
+        query: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: Fields = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        try:
+            fence = waiting_fence(Kind.RETRIEVAL)
+            run = tree.retrieval_started(
+                getattr(run_id, "int", run_id),
+                getattr(parent_run_id, "int", parent_run_id),
+                name or _name(serialized),
+                metadata or _NOTHING,
+                query,
+            )
+            _started(run, fence)
+        except Exception as error:
+            _failed("on_retriever_start", error)
+
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        try:
+            tree.retrieval_ended(getattr(run_id, "int", run_id), documents)
+        except Exception as error:
+            _failed("on_retriever_end", error)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        try:
+            key = getattr(run_id, "int", run_id)
+            tree.raised(key, verdict_of(key, error))
+        except Exception as own:
+            _failed("an error callback", own)
+
+    on_tool_error = on_llm_error = on_retriever_error = on_chain_error
+
+
+def _model_started(serialized: Fields, prompt: Sequence[object], given: dict[str, Any]) -> None:
+    try:
+        run_id, parent_id = given["run_id"], given.get("parent_run_id")
+        key = getattr(run_id, "int", run_id)
+        if tree.is_open(key):  # a second handler of ours
+            return
+        fence = waiting_fence(Kind.MODEL)
+        parameters = given.get("invocation_params") or _NOTHING
+        model = (
+            parameters.get("model") or parameters.get("model_name") or given.get("name") or _name(serialized)
+        )
+        parent_id, metadata = getattr(parent_id, "int", parent_id), given.get("metadata") or _NOTHING
+        _started(tree.model_started(key, parent_id, model, metadata, prompt), fence)
+    except Exception as error:
+        _failed("a model's start", error)

@@ -1,0 +1,40 @@
+"""Adds the handler to every LangChain run in the process."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+from langchain_core.tracers.context import register_configure_hook
+
+from ...runtime import ambient
+from . import patches
+from .handler import CallbackHandler
+
+
+class _Switch:
+    """Stands in for the hook's ContextVar. A hook cannot be removed, and a ContextVar is not process-wide."""
+
+    handler: CallbackHandler | None = None
+    # Without `instrument()`, only the runs that someone watches get a handler.
+    for_watchers: CallbackHandler | None = None
+
+    def get(self) -> CallbackHandler | None:
+        return self.handler or (self.for_watchers if ambient.watchers.get() else None)
+
+
+_switch = _Switch()
+register_configure_hook(cast(Any, _switch), inheritable=True, handle_class=CallbackHandler)
+
+
+def install() -> None:
+    _switch.handler = CallbackHandler()
+
+
+def install_for_watchers() -> None:
+    if _switch.for_watchers is None:
+        _switch.for_watchers = CallbackHandler()
+
+
+def uninstall() -> None:
+    _switch.handler = _switch.for_watchers = None
+    patches.undo()

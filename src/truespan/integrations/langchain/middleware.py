@@ -1,0 +1,101 @@
+"""The notice as a LangChain agent middleware."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
+
+from langchain.agents.middleware.types import AgentMiddleware, AgentState, PrivateStateAttr
+from typing_extensions import NotRequired
+
+from ...core import guard
+from ...turn import notice
+from ...turn.attempts import outstanding
+from ...turn.rows import Row
+from ...turn.turn import Turn
+from ...turn.watching import watch
+
+_KEY = "truespan_turn_id"
+# A run that dies or stays paused never comes for its failures. Only runs that have one are kept.
+_MAX_RUNS = 1024
+
+
+class _State(AgentState[Any]):
+    truespan_turn_id: NotRequired[Annotated[str, PrivateStateAttr]]
+
+
+class _ToolCall(NamedTuple):
+    turn: Turn
+    call_id: str | None
+    reply_id: str | None
+
+    def rows(self) -> Iterator[Row]:
+        """The model's call is outside this turn, so the state says which reply asked for the tool."""
+        for row in self.turn.steps:
+            yield row if row.parent_id else replace(row, call_id=self.call_id, reply_id=self.reply_id)
+
+
+class NoticeMiddleware(AgentMiddleware[_State, Any]):
+    """Annotates an agent's last message as `Turn.annotate` does. Needs no `watch()` or `instrument()`."""
+
+    state_schema = _State
+
+    def __init__(self, *, wording: notice.Wording | None = None) -> None:
+        super().__init__()
+        notice.check_wording(wording)
+        self._wording = wording
+        self._lock = threading.Lock()
+        self._runs: dict[str, list[_ToolCall]] = {}
+
+    def before_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
+        return {_KEY: uuid.uuid4().hex}
+
+    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        with self._watching(request):
+            return handler(request)
+
+    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        with self._watching(request):
+            return await handler(request)
+
+    def after_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
+        with self._lock:
+            calls = self._runs.pop(state.get("truespan_turn_id", ""), None)
+        if not calls:
+            return None
+        try:
+            troubles = outstanding([row for call in calls for row in call.rows()])
+            last = state["messages"][-1]
+            content = notice.annotated(last.content, troubles, self._wording, set())
+            if content is not last.content:
+                return {"messages": [last.model_copy(update={"content": content})]}
+        except Exception as error:
+            guard.internal_error("the notice middleware", error)
+        return None
+
+    @contextlib.contextmanager
+    def _watching(self, request: Any) -> Iterator[None]:
+        """Hooks run in separate contexts, so no one block can span the run. Each tool call gets its own."""
+        turn = watch()
+        try:
+            with turn:
+                yield
+        finally:
+            try:
+                self._keep(turn, request)
+            except Exception as error:
+                guard.internal_error("the notice middleware", error)
+
+    def _keep(self, turn: Turn, request: Any) -> None:
+        run_id = request.state.get(_KEY)
+        if run_id is None or not (run_id in self._runs or outstanding(turn.steps)):
+            return
+        reply_id = next((each.id for each in reversed(request.state["messages"]) if each.type == "ai"), None)
+        with self._lock:
+            self._runs.setdefault(run_id, []).append(_ToolCall(turn, request.tool_call.get("id"), reply_id))
+            if len(self._runs) > _MAX_RUNS:
+                del self._runs[next(iter(self._runs))]

@@ -1,1 +1,0 @@
-"""Processors and exporters. They work on OpenTelemetry spans, whoever made them."""

@@ -1,0 +1,1 @@
+"""The processor and the exporter, which work on other libraries' spans."""

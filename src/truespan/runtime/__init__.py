@@ -1,0 +1,1 @@
+"""The tracker, the context, the kit for integrations, the manual API and the recorder."""

@@ -1,0 +1,1 @@
+"""`configure()`, `instrument()` and the end of a process."""

@@ -1,0 +1,90 @@
+"""`instrument()` and `uninstrument()`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+
+from ..core import guard, settings
+from ..repair.processor import DelegationSpanProcessor
+from ..runtime import frameworks
+from ..runtime.tracker import live
+from ..spans import sdk
+from . import exits, journalling, processors
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+lock = threading.RLock()
+
+
+class Options(TypedDict, total=False):
+    capture_content: bool
+    max_content_bytes: int
+    redact: Callable[[str], str] | None
+    classify: Callable[[str, Any], Any] | None
+    success_is_ok: bool
+    cancelled_is_error: bool
+    handle_sigterm: bool
+
+
+_given: dict[str, Any] = {}
+
+
+def with_options(options: Options, journal: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """All options after these. One that is not given keeps its value, so no call drops `redact`."""
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unknown option {name!r}; the options are {', '.join(Options.__annotations__)}")
+    merged = {**_given, **options, **({} if journal is None else {"journal": journal})}
+    settings.Settings(**merged)  # which refuses a bad value
+    return merged
+
+
+def instrument(
+    tracer_provider: trace.TracerProvider | None = None,
+    *,
+    journal: str | os.PathLike[str] | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Trace the installed agent frameworks onto a pipeline that exists. Calling it twice is harmless."""
+    with lock:
+        _given.update(with_options(options, journal))
+        settings.current = settings.Settings(**_given)
+        if tracer_provider is not None:
+            live.writer.use(tracer_provider)
+        provider = processors.current_provider()
+        _add_processor(provider)
+        if isinstance(provider, TracerProvider):
+            journalling.set_up(provider)
+        exits.install(settings.current.handle_sigterm)
+        frameworks.install()
+
+
+def uninstrument() -> None:
+    """Stop tracing frameworks, undo every patch and reset the options. Steps that are open still end."""
+    global _given
+    with lock:
+        frameworks.uninstall()
+        exits.uninstall()
+        journalling.remove()
+        live.writer.use(None)
+        _given = {}
+        settings.current = settings.Settings()
+
+
+def _add_processor(provider: trace.TracerProvider) -> None:
+    if not isinstance(provider, TracerProvider):
+        if not isinstance(provider, trace.NoOpTracerProvider):
+            guard.warn_once(
+                "truespan: no OpenTelemetry SDK is set up, so spans go nowhere. Call truespan.configure(), "
+                "or set a TracerProvider before truespan.instrument()"
+            )
+    elif not processors.ours_in(provider):
+        processor = DelegationSpanProcessor()
+        provider.add_span_processor(processor)
+        sdk.move_to_front(provider, processor)

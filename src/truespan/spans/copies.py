@@ -1,0 +1,89 @@
+"""Changed copies of spans, since an ended span cannot be edited."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.trace import Link, SpanContext, Status
+
+from ..conventions import attributes as attr
+from ..core.outcomes import Verdict
+from . import ending, sdk
+
+# Not the `random` module's own generator: drawing from that would change a seeded application's results.
+_ids = random.SystemRandom()
+
+_FIELDS = (
+    "name",
+    "context",
+    "parent",
+    "resource",
+    "attributes",
+    "events",
+    "links",
+    "kind",
+    "status",
+    "start_time",
+    "end_time",
+    "instrumentation_scope",
+)
+
+
+class _Copy(ReadableSpan):
+    """A plain `ReadableSpan` would report that nothing was dropped."""
+
+    dropped_attributes = 0
+    dropped_events = 0
+    dropped_links = 0
+
+
+def copy_of(span: ReadableSpan, **changes: Any) -> ReadableSpan:
+    """A copy with some of the constructor's fields replaced. Span limits do not apply to it."""
+    fields = {name: changes[name] if name in changes else getattr(span, name) for name in _FIELDS}
+    fields["attributes"] = dict(fields["attributes"] or {})
+    copy = _Copy(**fields)
+    copy.dropped_attributes = span.dropped_attributes
+    copy.dropped_events = span.dropped_events
+    copy.dropped_links = span.dropped_links
+    return copy
+
+
+def ended_copy(span: ReadableSpan, verdict: Verdict, time_ns: int) -> ReadableSpan:
+    """An open span as it would be had it ended so."""
+    time_ns = max(time_ns, span.start_time or 0)
+    events = list(span.events)
+    if ending.shows_as_error(verdict) and (event := ending.report_exception(span, verdict, time_ns)):
+        events.append(Event(attr.EXCEPTION_EVENT, event, time_ns))
+    attributes = {**(span.attributes or {}), **ending.verdict_attributes(verdict)}
+    return copy_of(
+        span, attributes=attributes, events=events, status=ending.status_of(verdict), end_time=time_ns
+    )
+
+
+def overwrite(span: ReadableSpan, ended: ReadableSpan) -> None:
+    """Give a span the ending of its `ended_copy`, for the processors that have yet to see it."""
+    sdk.keep_attributes(span, ended.attributes or {})
+    sdk.replace_status(span, ended.status)
+    for event in ended.events[len(span.events) :]:
+        sdk.keep_event(span, event)
+
+
+def late_record(span: ReadableSpan, verdict: Verdict) -> ReadableSpan:
+    """The owner's end of a span whose forced copy has gone out, as a record with an id of its own."""
+    forced = span.context
+    attributes = {attr.LATE_PREFIX + key: value for key, value in (span.attributes or {}).items()}
+    return copy_of(
+        span,
+        name=ending.LATE_RESULT_NAME,
+        context=SpanContext(
+            forced.trace_id, _ids.randrange(1, 2**64), False, forced.trace_flags, forced.trace_state
+        ),
+        parent=forced,
+        attributes={**attributes, **ending.late_result_attributes(span.name, verdict)},
+        events=(),
+        links=[Link(forced)],
+        status=Status(),
+        start_time=span.end_time,
+    )

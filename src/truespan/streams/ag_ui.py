@@ -1,0 +1,270 @@
+"""AG-UI. A stream holds one run at a time, and a tool's result does not say whether the tool worked."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..conventions import attributes as attr
+from ..core import settings
+from ..core.content import captured
+from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
+from ..core.results import TOOL_ERROR, verdict_of_result
+from ..core.steps import Facts, Step
+from ..runtime.tracker import set_output
+from .reader import Event, Reader, Recent, UnknownType, count, identifier
+from .timing import StreamTracker
+
+_TYPE = re.compile(r"[A-Z]+(?:_[A-Z]+)+|RAW|CUSTOM")
+_SAYS_NOTHING = re.compile(
+    r"(?:(?:THINKING_)?TEXT_MESSAGE|REASONING(?:_MESSAGE)?|THINKING)_(?:START|CONTENT|END|CHUNK)"
+    r"|(?:STATE|ACTIVITY)_(?:SNAPSHOT|DELTA)|STEP_(?:STARTED|FINISHED)|RAW|CUSTOM"
+)
+_SNAKE = re.compile(r"_([a-z])")
+_OUTCOMES = {"success": SUCCESS, "interrupt": INTERRUPTED, "suspended": INTERRUPTED, "cancelled": INTERRUPTED}
+_USAGE = {"input_tokens": "inputTokens", "output_tokens": "outputTokens"}
+_MAX_ARGUMENT_PIECES = 100_000
+
+
+@dataclass(slots=True)
+class _Call:
+    step: Step
+    arguments: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Result:
+    """A result that waits for a later event to say that it was a failure."""
+
+    step: Step
+    message_id: object
+    content: object
+    time_ns: int
+
+
+class AgUiReader(Reader):
+    def __init__(self, tracker: StreamTracker) -> None:
+        super().__init__(tracker)
+        self._run: Step | None = None
+        self._run_id: object = None
+        self._subagents: dict[str, Step] = {}
+        self._calls: dict[str, _Call] = {}
+        self._last_call_id: str | None = None
+        self._results: dict[str, _Result] = {}
+        # A call that was paused for approval gets its result in a later run, which does not name the tool.
+        self._tool_names: Recent[str, str] = Recent()
+        self._handlers: dict[str, Callable[[Event], None]] = {
+            "RUN_STARTED": self._run_started,
+            "RUN_FINISHED": self._run_ended,
+            "RUN_ERROR": self._run_ended,
+            "SUBAGENT_STARTED": self._subagent_started,
+            "SUBAGENT_FINISHED": self._subagent_ended,
+            "SUBAGENT_ERROR": self._subagent_ended,
+            "TOOL_CALL_START": self._call_continued,
+            "TOOL_CALL_CHUNK": self._call_continued,
+            "TOOL_CALL_ARGS": self._call_continued,
+            "TOOL_CALL_END": self._call_continued,
+            "TOOL_CALL_RESULT": self._result,
+            "REASONING_ENCRYPTED_VALUE": self._pydantic_ai_outcome,
+            "MESSAGES_SNAPSHOT": self._snapshot,
+        }
+
+    @staticmethod
+    def recognises(event: Event) -> bool:
+        return isinstance(kind := event.get("type"), str) and _TYPE.fullmatch(kind) is not None
+
+    def read(self, event: Event) -> None:
+        kind = event["type"]
+        handler = self._handlers.get(kind)
+        if handler is None and not _SAYS_NOTHING.fullmatch(kind):
+            raise UnknownType(kind)
+        # A recording's results can wait for a snapshot at the run's end. Live ones are due now.
+        if (
+            self._results
+            and self._clock.is_live()
+            and handler not in (self._pydantic_ai_outcome, self._snapshot)
+        ):
+            self._end_results()
+        self._clock.advance(_time(event.get("timestamp")))
+        if handler is not None:
+            handler(_camel_case(event))
+
+    def close(self) -> None:
+        self._end_run(lost(ForcedEnd.STREAM_ENDED))
+
+    def _run_started(self, event: Event) -> None:
+        if (
+            self._run is not None
+            and self._run_id == event.get("runId")
+            and not (self._calls or self._subagents)
+        ):
+            return  # said twice
+        self.close()
+        self._owner(event)
+
+    def _owner(self, event: Event, key: str = "subagentRunId") -> Step:
+        """The sub-agent or the run that an event belongs to. The run's start may have been missed."""
+        if self._run is None:
+            self._run_id = event.get("runId")
+            facts = {
+                "conversation_id": event.get("threadId"),
+                "inferred": event["type"] != "RUN_STARTED" or None,
+            }
+            self._run = self._tracker.start(None, self._run_id or "unknown", None, facts)
+        return self._subagents.get(str(event.get(key)), self._run)
+
+    def _run_ended(self, event: Event) -> None:
+        # Some producers follow an error with a finish, which is no second run.
+        if self._run is not None or event["type"] == "RUN_ERROR":
+            run = self._owner(event)
+            run.late_facts.update(_usage(event.get("usage")))
+            set_output(run, event.get("result"))
+            self._end_run(_verdict(event))
+
+    def _end_run(self, verdict: Verdict) -> None:
+        self._end_results()
+        for call in self._calls.values():
+            _keep_arguments(call)
+        if self._run is not None:
+            self._tracker.finish_last(self._run, verdict)
+        self._run = self._last_call_id = None
+        self._calls.clear()
+        self._subagents.clear()
+
+    def _subagent_started(self, event: Event) -> None:
+        subagent_id, name = identifier(event, "subagentRunId"), event.get("name") or "unknown"
+        if subagent_id in self._subagents and self._subagents[subagent_id].verdict is None:
+            return
+        parent = self._owner(event, "parentSubagentRunId")
+        if carrier := self._calls.get(str(event.get("parentToolCallId"))):
+            parent = carrier.step
+            parent.late_facts["target"] = name
+        facts = {"inferred": event["type"] != "SUBAGENT_STARTED" or None}
+        self._subagents[subagent_id] = self._tracker.start(
+            Kind.DELEGATION, name, parent, facts, captured(event.get("description"))
+        )
+
+    def _subagent_ended(self, event: Event) -> None:
+        subagent_id = identifier(event, "subagentRunId")
+        if subagent_id not in self._subagents:
+            self._subagent_started(event)
+        step = self._subagents[subagent_id]
+        self._end_results(step)
+        set_output(step, event.get("result"))
+        self._tracker.finish_last(step, _verdict(event))
+
+    def _call_continued(self, event: Event) -> None:
+        is_chunk = event["type"] == "TOOL_CALL_CHUNK"
+        continues = is_chunk and event.get("toolCallId") is None and self._last_call_id
+        call_id = self._last_call_id = continues or identifier(event, "toolCallId")
+        call = self._calls.get(call_id)
+        if event["type"] == "TOOL_CALL_START" and call_id in self._results:
+            self._end_result(call_id)  # some models use one id for all their calls
+        if call is None or (event["type"] == "TOOL_CALL_START" and call.step.verdict is not None):
+            call = self._start_call(call_id, event)
+        delta = event.get("delta")
+        if settings.current.capture_content and isinstance(delta, str):
+            call.arguments += [delta] if len(call.arguments) < _MAX_ARGUMENT_PIECES else []
+        if event["type"] == "TOOL_CALL_END":
+            _keep_arguments(call)
+
+    def _start_call(self, call_id: str, event: Event) -> _Call:
+        name = event.get("toolCallName")
+        facts = {"call_id": call_id, "inferred": name is None or None}
+        step = self._tracker.start(
+            Kind.TOOL, name or self._tool_names.get(call_id, "unknown"), self._owner(event), facts
+        )
+        self._tool_names.add(call_id, step.name)
+        call = self._calls[call_id] = _Call(step)
+        return call
+
+    def _result(self, event: Event) -> None:
+        call_id, content = identifier(event, "toolCallId"), event.get("content")
+        call = self._calls.get(call_id) or self._start_call(call_id, event)
+        _keep_arguments(call)
+        set_output(call.step, content)
+        if self._clock.is_estimate():
+            call.step.late_facts["estimated_time"] = True
+        self._results.setdefault(
+            call_id, _Result(call.step, event.get("messageId"), content, self._clock.now())
+        )
+
+    def _pydantic_ai_outcome(self, event: Event) -> None:
+        """pydantic-ai puts a result's outcome here as plain JSON. Other producers' values are opaque."""
+        try:
+            outcome = json.loads(event["encryptedValue"])["pydantic_ai"]["outcome"]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return
+        for call_id, result in reversed(self._results.items()):
+            if result.message_id == event.get("entityId"):
+                if outcome in ("failed", "retried", "denied"):
+                    self._end_result(call_id, failure(result.content, TOOL_ERROR))
+                elif outcome == "interrupted":
+                    self._end_result(call_id, INTERRUPTED)
+                return
+
+    def _snapshot(self, event: Event) -> None:
+        messages = event.get("messages")
+        for message in reversed(messages) if isinstance(messages, list) else ():
+            if isinstance(message, dict) and message.get("error") and message.get("role") == "tool":
+                call_id, verdict = (
+                    str(_camel_case(message).get("toolCallId")),
+                    failure(message["error"], TOOL_ERROR),
+                )
+                if call_id in self._results:
+                    self._end_result(call_id, verdict)
+                elif call := self._calls.get(call_id):
+                    self._tracker.finish(call.step, verdict)
+
+    def _end_results(self, within: Step | None = None) -> None:
+        for call_id, result in list(self._results.items()):
+            if within is None or result.step.is_within(within):
+                self._end_result(call_id)
+
+    def _end_result(self, call_id: str, verdict: Verdict | None = None) -> None:
+        result = self._results.pop(call_id)
+        if verdict is None:
+            # That very object is what comes back when neither the content nor `classify` has a say.
+            verdict = verdict_of_result(result.step.name, result.content)
+            verdict = UNKNOWN if verdict is SUCCESS else verdict
+        self._tracker.finish(result.step, verdict, result.time_ns)
+
+
+def _verdict(event: Event) -> Verdict:
+    if event["type"].endswith("_ERROR"):
+        return failure(event.get("message"), event.get("code"))
+    outcome = event.get("outcome")
+    if outcome is None:
+        return SUCCESS
+    return _OUTCOMES.get(str(outcome.get("type") if isinstance(outcome, dict) else outcome), UNKNOWN)
+
+
+def _keep_arguments(call: _Call) -> None:
+    """They come after the call's start, where a span's input is otherwise written."""
+    step, text = call.step, "".join(call.arguments)
+    call.arguments.clear()
+    if text and step.span is not None and step.verdict is None:
+        step.span.set_attribute(attr.BY_KIND[Kind.TOOL][2], captured(text))
+
+
+def _usage(entries: object) -> Facts:
+    models = (
+        [_camel_case(each) for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
+    )
+    return {fact: sum(count(each.get(key)) or 0 for each in models) or None for fact, key in _USAGE.items()}
+
+
+def _camel_case(event: Event) -> Event:
+    """The Python SDK's events have snake-case keys unless they are dumped by alias."""
+    return {_SNAKE.sub(lambda m: m[1].upper(), key) if "_" in key else key: v for key, v in event.items()}
+
+
+def _time(stamp: object) -> int | None:
+    """The protocol names no unit. It is milliseconds in practice, and the size tells the others."""
+    if isinstance(stamp, (int, float)):
+        for unit_ns in (10**9, 10**6, 10**3, 1):
+            if 10**17 < stamp * unit_ns < 2**63:
+                return int(stamp * unit_ns)
+    return None

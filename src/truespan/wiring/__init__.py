@@ -1,1 +1,0 @@
-"""Set-up: joins the adapters to a pipeline."""

@@ -1,0 +1,82 @@
+"""Global installation, the plain handler, and the patches."""
+
+import importlib
+import inspect
+
+import pytest
+
+import truespan
+from truespan.integrations.langchain import patches
+from truespan.langchain import CallbackHandler
+from truespan.runtime.tracker import live
+
+from ...scenarios import SCENARIOS, cast
+from ...scenarios.playing import ASYNC, QUESTION, SYNC, Run
+
+SUCCESS = ["run researcher success", "  tool search success"]
+
+
+def patched_functions():
+    for module, class_name, names, _ in patches.PATCHES:
+        owner = importlib.import_module(module)
+        yield from (vars(getattr(owner, class_name) if class_name else owner)[name] for name in names)
+
+
+@pytest.fixture
+def not_global(traces):
+    truespan.uninstrument()
+    live.writer.use(traces.provider)
+    yield traces
+    patches.undo()
+
+
+def test_every_patch_finds_its_target_keeps_its_shape_and_is_undone(not_global, caplog):
+    originals = list(patched_functions())
+
+    truespan.instrument(not_global.provider)
+    truespan.instrument(not_global.provider)
+    for original, patched in zip(originals, patched_functions(), strict=True):
+        assert patched.__wrapped__ is original
+        for test in (inspect.isasyncgenfunction, inspect.isgeneratorfunction, inspect.iscoroutinefunction):
+            assert test(patched) == test(original)
+    assert "going on without" not in caplog.text
+
+    truespan.uninstrument()
+    assert list(patched_functions()) == originals
+
+
+def test_a_missing_target_is_one_warning(not_global, monkeypatch, caplog):
+    monkeypatch.setattr(patches, "PATCHES", [("langchain_core.tools", "BaseTool", ("moved",), None)])
+    truespan.instrument(not_global.provider)
+    truespan.instrument(not_global.provider)
+
+    assert caplog.text.count("has no moved") == 1
+
+
+@pytest.mark.parametrize("name", ["agent_as_a_subgraph", "unknown_tool", "interrupt_and_resume"])
+def test_callbacks_alone_give_the_same_tree(traces, name):
+    patches.undo()
+    SCENARIOS[name].play("invoke", traces.tracer)
+
+    assert traces.tree() == SCENARIOS[name].tree
+
+
+def test_nothing_is_traced_after_uninstrument(not_global):
+    cast.researcher().invoke(QUESTION)
+
+    assert not not_global.spans
+
+
+@pytest.mark.parametrize("mode", SYNC + ASYNC)
+def test_the_plain_handler_traces_only_the_runs_it_is_given(not_global, mode):
+    Run(mode)(cast.researcher(), config={"callbacks": [CallbackHandler()]})
+    Run(mode)(cast.researcher())
+
+    assert not_global.tree() == SUCCESS
+
+
+def test_handlers_beside_the_global_one_double_nothing(traces):
+    cast.researcher().invoke(QUESTION, {"callbacks": [CallbackHandler(), CallbackHandler()]})
+
+    assert traces.tree() == SUCCESS
+    assert len(traces.spans) == 4
