@@ -5,7 +5,9 @@ import pytest
 from hypothesis import settings
 
 import truespan
-from truespan.core import guard
+from truespan.core import guard, log
+from truespan.core.outcomes import ForcedEnd, lost
+from truespan.runtime.tracker import live
 
 from .support.receiver import Receiver
 from .support.traces import Traces
@@ -23,8 +25,9 @@ settings.load_profile("seeded")
 def strict():
     """The guard that hides our errors from applications must hide none from tests."""
     guard.strict = errors = []
-    guard._said.clear()
+    log._said.clear()
     yield errors
+    live.close(lost(ForcedEnd.SHUTDOWN))  # or the spans that one test leaves open would be the next one's
     guard.strict = None
     truespan.uninstrument()
     if errors:

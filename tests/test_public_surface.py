@@ -9,7 +9,8 @@ import re
 import truespan
 import truespan.langchain
 from truespan.cli import COMMANDS
-from truespan.core.outcomes import ForcedEnd, Kind
+from truespan.conventions.attributes import BY_KIND
+from truespan.core.outcomes import ForcedEnd
 from truespan.setup.instrumentation import Options
 from truespan.turn.rows import Row
 
@@ -69,8 +70,11 @@ def attributes():
     """Every quoted name in the source that is no module's."""
     packages = "|".join(path.name for path in (ROOT / "src" / "truespan").iterdir() if path.is_dir())
     names = set(re.findall(rf'"(truespan\.(?!(?:{packages})\.)[a-z_.]+)"', SOURCE))
-    table = (ROOT / "src" / "truespan" / "spans" / "attributes.py").read_text(encoding="utf-8")
-    return sorted(names | set(re.findall(r'"((?:gen_ai|error|exception)\.[a-z_.]*[a-z])"', table)))
+    table = (ROOT / "src" / "truespan" / "conventions" / "attributes.py").read_text(encoding="utf-8")
+    return sorted(
+        names
+        | set(re.findall(r'"((?:gen_ai|error|exception|user|server|input|output)\.[a-z_.]*[a-z])"', table))
+    )
 
 
 def surface():
@@ -78,7 +82,7 @@ def surface():
     yield from flags()
     yield from (f"name {each}" for each in attributes())
     yield from (f"variable {each}" for each in sorted(set(re.findall(r'"(TRUESPAN_[A-Z_]+)"', SOURCE))))
-    for title, values in {"outcome": truespan.Outcome, "kind": Kind, "forced_end": ForcedEnd}.items():
+    for title, values in {"outcome": truespan.Outcome, "kind": BY_KIND, "forced_end": ForcedEnd}.items():
         yield from (f"{title} {each}" for each in values)
 
 

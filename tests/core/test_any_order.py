@@ -75,7 +75,7 @@ PLAIN_EVENTS = st.lists(
 @given(PLAIN_EVENTS, st.booleans())
 def test_the_processor_survives_any_order(events, wraps):
     traces, _ = pipeline(wraps)
-    spans, parents, ended_by_owner = {}, {}, set()
+    spans, parents, ended_by_owner, ended_well = {}, {}, set(), set()
 
     def exported():
         return {span.name for span in traces.spans}
@@ -90,6 +90,8 @@ def test_the_processor_survives_any_order(events, wraps):
         elif what == "end" and key in spans and key not in ended_by_owner:
             was_open = str(key) not in exported()
             ended_by_owner.add(key)
+            if was_open and rest[0] is not StatusCode.ERROR:
+                ended_well.add(key)
             spans[key].set_status(rest[0])
             spans[key].end()
             if was_open and rest[0] is StatusCode.ERROR and spans[key].attributes:
@@ -104,6 +106,6 @@ def test_the_processor_survives_any_order(events, wraps):
     }
     assert Counter(span.name for span in traces.spans if span.name.isdigit()) == Counter(due)
     for span in traces.spans:
-        assert outcome(span) != "success"
+        assert outcome(span) != "success" or int(span.name) in ended_well
         if "truespan.forced_end" in span.attributes:
             assert_truthful(span)

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import truespan
-from truespan.core.outcomes import read_outcome, verdict_of_exception
+from truespan.conventions.control_flow import verdict_of_exception
+from truespan.core.outcomes import read_outcome
 from truespan.core.reasons import reason_from
 from truespan.core.text import capped
 

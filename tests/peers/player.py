@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import truespan
 from truespan.core import guard
 from truespan.export.otlp_json import request_line
-from truespan.spans.current import STEP
+from truespan.runtime.ambient import STEP
 
 from ..support.receiver import Receiver
 

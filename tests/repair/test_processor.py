@@ -136,7 +136,7 @@ def test_an_old_step_ends_as_unknown_in_an_idle_process(form):
 
     span = wait_until(lambda: pipeline.spans.get("delegation"))
     assert (outcome(span), span.attributes["truespan.forced_end"]) == ("unknown", "max_age")
-    wait_until(lambda: not pipeline.processor._nodes)
+    wait_until(lambda: not pipeline.processor._open)
 
 
 def test_leaked_spans_are_bounded_and_do_not_cost_a_run_its_outcome(form):
@@ -145,13 +145,13 @@ def test_leaked_spans_are_bounded_and_do_not_cost_a_run_its_outcome(form):
     pipeline.start("tool", TOOL, run)
     for _ in range(200):
         pipeline.start("leaked")
-    assert len(pipeline.processor._nodes) <= 20
+    assert len(pipeline.processor._open) <= 20
     fail(run)
     assert outcome(pipeline.spans["tool"]) == "error"
 
     for _ in range(200):
         pipeline.start("leaked tool", TOOL)
-    assert len(pipeline.processor._nodes) <= 20
+    assert len(pipeline.processor._open) <= 20
     assert outcome(pipeline.spans["leaked tool"]) == "unknown"
 
 
@@ -173,7 +173,7 @@ def test_the_wrapping_form_turns_the_owners_end_into_a_linked_record(caplog):
         late.attributes["truespan.late.outcome"] == "success" and late.attributes["truespan.late.rows"] == 3
     )
     assert "gen_ai.operation.name" not in late.attributes
-    assert not pipeline.processor._nodes and not pipeline.processor._forced
+    assert not pipeline.processor._open and not pipeline.processor._forced
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -8,12 +8,10 @@ import textwrap
 
 from ..support.processes import script, spans_in_file
 
-# Loading the frameworks would take most of each test's time.
 PRELUDE = """
 import os, signal, sys, threading, time
-import truespan, truespan.runtime.frameworks
+import truespan
 from opentelemetry import trace
-truespan.runtime.frameworks._FRAMEWORKS = ()
 tracer = trace.get_tracer("application")
 
 def die():

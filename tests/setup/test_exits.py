@@ -166,8 +166,7 @@ with truespan.run("lead"):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_multiprocessing_child_exports_before_it_goes(tmp_path, method):
     (tmp_path / "job.py").write_text(
-        "import truespan, truespan.runtime.frameworks as frameworks\n"
-        "frameworks._FRAMEWORKS = ()\n"
+        "import truespan\n"
         "truespan.configure(output='out.jsonl', journal='j')\n"
         "def job():\n"
         "    with truespan.tool('job'):\n"

@@ -1,6 +1,7 @@
 """`flush()` and `deadline()`. SIGSTOP stands for a platform's freeze."""
 
 import asyncio
+import contextvars
 import signal
 import threading
 
@@ -73,10 +74,10 @@ def test_a_deadline_ends_its_own_request_and_no_other():
 def test_a_deadline_that_was_met_never_fires(traces):
     async def handler():
         async with truespan.deadline(0.4, margin=0.1):
-            background = truespan.delegation("background", detached=True)
-            background._start()
+            background, context = truespan.delegation("background", detached=True), contextvars.copy_context()
+            context.run(background.__enter__)
         await asyncio.sleep(0.5)
-        background._finish(None)
+        context.run(background.__exit__, None, None, None)
 
     asyncio.run(handler())
 

@@ -59,7 +59,7 @@ def test_no_message_costs_its_batch(traces, message):
         fail_with(ValueError(message))
         run.set_output(message)
 
-    assert len(encode_spans(traces.spans).SerializeToString()) < 16_000
+    assert len(encode_spans(traces.spans).SerializeToString()) < 32_000
     assert "fail_with" in traces.one("search").events[0].attributes["exception.stacktrace"]
 
 

@@ -37,25 +37,17 @@ def tokens(traces):
     return sum(span.attributes.get(TOKENS, 0) for span in traces.spans)
 
 
-def test_tokens_count_once_from_the_first_call_and_spans_from_the_second(traces, ask):
-    assert ask(CHAT) == ["  model scripted success", "    span request"] and tokens(traces) == 20
-    assert ask(CHAT) == ["  span request"] and tokens(traces) == 20
-
-
-def test_a_call_that_skips_the_client_keeps_our_span(traces, ask):
-    ask(CHAT)
+def test_each_call_keeps_our_span_and_counts_its_tokens_once(traces, ask):
+    for _ in range(3):
+        assert ask(CHAT) == ["  model scripted success", "    span request"] and tokens(traces) == 20
     assert ask(None) == ["  model scripted success"] and tokens(traces) == 20
-    assert (
-        traces.one("lead").start_time <= traces.one("scripted").start_time < traces.one("scripted").end_time
-    )
-    assert ask(CHAT) == ["  span request"]
 
 
-def test_a_failure_after_a_good_request_is_not_lost(traces, ask):
-    ask(CHAT)
-    assert ask(CHAT, ValueError("no JSON in the reply")) == ["  model scripted error", "  span request"]
-    assert outcome(traces.one("scripted")) == "error"
-    assert ask(CHAT, ValueError("overloaded"), StatusCode.ERROR) == ["  span request"]
+def test_a_failure_is_counted_once_whether_or_not_the_request_went_well(traces, ask):
+    for status in (StatusCode.UNSET, StatusCode.ERROR):
+        assert ask(CHAT, ValueError("no JSON"), status) == ["  model scripted error", "    span request"]
+        assert outcome(traces.one("scripted")) == "error"
+        assert traces.one("lead").attributes["truespan.failed_steps"] == 1
 
 
 def test_our_tokens_stay_if_the_other_span_has_none(traces, ask):
@@ -63,9 +55,11 @@ def test_our_tokens_stay_if_the_other_span_has_none(traces, ask):
     assert traces.one("scripted").attributes[TOKENS] == 20
 
 
-@pytest.mark.parametrize(
-    "attributes", [{"http.request.method": "POST"}, {"gen_ai.operation.name": "embeddings"}]
-)
-def test_other_spans_inside_a_model_call_change_nothing(traces, ask, attributes):
-    for _ in range(2):
-        assert ask(attributes) == ["  model scripted success", "    span request"] and tokens(traces) == 20
+def test_other_spans_inside_a_model_call_change_nothing(traces, ask):
+    assert ask({"http.request.method": "POST"}) == ["  model scripted success", "    span request"]
+    assert tokens(traces) == 20
+
+
+def test_an_embedding_inside_a_model_call_is_a_call_of_its_own(traces, ask):
+    assert len(ask({"gen_ai.operation.name": "embeddings", TOKENS: 3})) == 2
+    assert outcome(traces.one("request")) == "success" and tokens(traces) == 23

@@ -74,16 +74,18 @@ def test_watch_alone_sees_an_openai_agents_run():
     assert result.stdout.splitlines()[-1] == failure_notice(reason="the model is overloaded")
 
 
-def test_a_plain_worker_loads_no_framework_and_a_late_import_is_reported():
+def test_a_plain_worker_loads_no_framework_and_a_late_import_is_watched():
     result = script(
         """
         import sys, truespan
-        with truespan.watch():
+        with truespan.watch() as turn:
             print("langchain_core" in sys.modules)
-            import langchain_core
+            from langchain_core.language_models import FakeListChatModel
+            FakeListChatModel(responses=["Fine."]).invoke("Go")
+        print(*(step.kind for step in turn.steps))
         """
     )
-    assert result.stdout == "False\n" and "langchain-core was imported inside watch()" in result.stderr
+    assert (result.stdout, result.stderr) == ("False\nmodel\n", "")
 
 
 def test_a_turn_does_not_depend_on_sampling():

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from ..conventions import attributes as attr
 from ..conventions import evidence, verdicts
-from ..conventions.dialects import DIALECTS, Role, role_of
+from ..conventions.dialects import DIALECTS, Role, dialect_of, role_of
 from ..conventions.langchain import markers
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import AGENTS, FAILURES, Kind, Outcome, read_outcome
@@ -25,7 +25,6 @@ _FINDINGS = {
     evidence.HAND_OFF: Finding.HAND_OFFS_SHOWN_AS_ERRORS,
 }
 _MARKING_KEYS = tuple(each.role_key for each in DIALECTS if each.marks_success)
-_CUTTING_KEYS = {each.cutting_scope: each.role_key for each in DIALECTS if each.cutting_scope}
 
 # What is kept of each span for the second pass.
 _STEP = 1
@@ -61,7 +60,7 @@ class _Judge:
         report = self._report
         report.spans += 1
         number = self._lineage.add(span)
-        role = role_of(span.attributes, span.scope)
+        role = role_of(span.attributes, span.scope, span.name)
         repair = evidence.repair_for(span) if role is not None or span.status != "UNSET" else None
         name = self._shared(span.name if role is None else evidence.step_name(span))
         is_new = number == len(self._marks)
@@ -155,7 +154,7 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
         marks |= _SILENT
         if span.end_ns <= 0 < span.start_ns or any(key in attributes for key in _MARKING_KEYS):
             marks |= _OWES_OUTCOME
-        if _CUTTING_KEYS.get(span.scope, "") in attributes:
+        if (dialect := dialect_of(span.scope)).cuts_children and dialect.role_key in attributes:
             marks |= _CUTTABLE
     return marks
 
@@ -179,4 +178,4 @@ def _without_ancestors(span: SpanRecord, role: Role) -> Finding | Doubt | None:
         return None if says_nothing else Doubt.NO_OUTPUT  # a silent one waits for its ancestors
     if output.startswith('{"') and not output.rstrip().endswith("}"):
         return Doubt.OUTPUT_CUT_OFF
-    return Doubt.STATUS_DROPPED if span.scope in verdicts.LOSSY_SCOPES else None
+    return Doubt.STATUS_DROPPED if dialect_of(span.scope).drops_tool_status else None

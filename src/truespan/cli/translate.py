@@ -124,7 +124,7 @@ class _Tally(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         attributes = span.attributes or {}
         self.outcomes[attributes.get(attr.OUTCOME)] += 1
-        self._has_estimates = self._has_estimates or attr.FACTS["estimated_time"] in attributes
+        self._has_estimates = self._has_estimates or attr.ESTIMATED_TIME in attributes
 
     def summary(self, events: int) -> str:
         counts = [f"{self.outcomes[each]:,} {each}" for each in Outcome if self.outcomes[each]]

@@ -19,7 +19,7 @@ _LINES = ("├─ ", "└─ ", "│  ")
 _ASCII_LINES = ("|- ", "`- ", "|  ")
 # Deeper spans are drawn at this depth, so that output grows with the number of spans alone.
 _MAX_INDENT = 40
-_ESTIMATED = attr.FACTS["estimated_time"]
+_ESTIMATED = attr.ESTIMATED_TIME
 _DRAWN = (
     _ESTIMATED,
     attr.OUTCOME,

@@ -1,4 +1,4 @@
-"""Undoes the ways in which LangChain's messages, commands and exceptions get into JSON.
+"""The one decoder of serialised results: messages, commands, MCP results and exceptions.
 
 | Serialisation                  | A message                     | A command or an exception        |
 |--------------------------------|-------------------------------|----------------------------------|
@@ -12,6 +12,7 @@ Live objects pass through as they are.
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
@@ -22,10 +23,9 @@ from ..core.outcomes import (
     Outcome,
     Verdict,
     failure,
-    outcome_of_exception_type,
     verdict_for,
-    verdict_of_exception,
 )
+from .control_flow import outcome_of_exception_type, verdict_of_exception
 from .reprs import ARGUMENTS, CLASS, fields_of
 
 _MESSAGE_TYPES = {
@@ -38,6 +38,8 @@ _REPR_STARTS = (
     "page_content=",
     "Command(",
     "Document(",
+    "meta=",
+    "CallToolResult(",
     *(f"{name}(" for name in _MESSAGE_TYPES),
 )
 _MAX_DEPTH = 5
@@ -49,6 +51,17 @@ _INTERRUPTS_STR = re.compile(r"[(\[]Interrupt\(|\(\)\Z")
 _CANCELLATION_STR = re.compile(r"(?:<object object at \w+>)?\Z")
 _JS_STACK_HEAD = re.compile(r"\n\n(\w+)(?: \[\w+\])?(?:: |\Z)")
 _JS_ABORT = re.compile(r"Th(?:e|is) operation was aborted|Abort(?:ed)?\Z")
+
+
+def result_of(text: str) -> object:
+    """A tool's result, out of the text that an instrumentation put on its span."""
+    try:
+        value = json.loads(text) if text.lstrip().startswith(("{", "[")) else text
+    except (ValueError, RecursionError):
+        return text
+    if type(value) is dict and "output" in value and value.keys() <= {"output", "kwargs"}:
+        value = value["output"]
+    return revived(value)
 
 
 def revived(value: Any, depth: int = _MAX_DEPTH) -> Any:
@@ -70,6 +83,8 @@ def revived(value: Any, depth: int = _MAX_DEPTH) -> Any:
             return revived(value["repr"], depth)
     if CLASS in value:
         return _from_fields(value, depth)
+    if value.keys() == {"type", "data"} and type(data := value["data"]) is dict and "content" in data:
+        return {**data, "type": value["type"]}  # as `message_to_dict` writes it
     if "content" in value and "type" in value:
         return value
     return {key: revived(each, depth - 1) for key, each in value.items()}
@@ -95,6 +110,8 @@ def _from_fields(fields: dict[str, Any], depth: int) -> dict[str, Any]:
     name = fields.get(CLASS)
     if name == "Command":
         return {"goto": (), **fields, "update": revived(fields.get("update"), depth - 1)}
+    if "isError" in fields or "is_error" in fields:
+        return fields
     if name is None:  # a `str` does not name its class
         name = (
             "ToolMessage"

@@ -5,28 +5,41 @@ Only structured evidence counts. Free text does not, and neither does an excepti
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..core import settings
-from ..core.outcomes import FAILURES, Kind, Outcome, Verdict, verdict_for
-from ..core.results import is_tool_message
+from ..core.outcomes import (
+    AGENTS,
+    FAILURES,
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Outcome,
+    Verdict,
+    failure,
+    shows_as_error,
+    verdict_for,
+)
+from ..core.results import TOOL_ERROR, is_tool_message
 from ..core.text import text_of
-from ..spans.ending import shows_as_error
 from . import attributes as attr
-from . import reprs, verdicts
-from .dialects import role_of
+from . import decoding, verdicts
+from .dialects import Role, dialect_of, role_of
 from .langchain import markers, messages
+from .replies import unusable_reply
 from .span_record import SpanRecord
 
 FAILURE, PAUSE, HAND_OFF = "failure", "pause", "hand_off"
 
+_TOOL_STATUS = "gen_ai.tool.status"
+_AGENT_NAMES = (attr.AGENT_NAME, "gen_ai.workflow.name")
+_OPERATIONS = frozenset(
+    {"invoke_workflow", "generate_content", *(names.operation for names in attr.BY_KIND.values())}
+)
 _HIDDEN = "__REDACTED__"
 # Each structured sign of failure has one of these words in it.
 _SIGNS = ('"error"', "status='error'", "isError", "is_error")
-# How a tool message and an MCP result begin, where an instrumentation wrote `str` or `repr` of them.
-_REPRS = ("content=", "ToolMessage(content=", "meta=", "CallToolResult(")
 
 
 class Repair(NamedTuple):
@@ -34,19 +47,55 @@ class Repair(NamedTuple):
     verdict: Verdict
 
 
+def verdict_of_span(span: SpanRecord, role: Role | None) -> Verdict | None:
+    """How a span's status and evidence say that it ended. None if they say nothing against it."""
+    verdict = _proven(span, role)
+    if verdict is None and (span.status == "ERROR" or attr.OUTCOME in span.attributes):
+        verdict = verdicts.stated_verdict(span)
+    return verdict
+
+
+def verdict_without_evidence(span: SpanRecord, role: Role | None) -> Verdict:
+    """By convention no error is a success, unless the dialect is known to drop the evidence."""
+    dialect = dialect_of(span.scope)
+    if (dialect.marks_success and span.status != "OK") or (dialect.drops_tool_status and role is Kind.TOOL):
+        return UNKNOWN
+    return SUCCESS
+
+
 def repair_for(span: SpanRecord) -> Repair | None:
+    """What is wrong with a span's status, if anything."""
+    verdict = _proven(span, role_of(span.attributes, span.scope, span.name))
+    if verdict is None or shows_as_error(verdict) == (span.status == "ERROR"):
+        return None
+    return Repair(what_is_repaired(verdict), verdict)
+
+
+def what_is_repaired(verdict: Verdict) -> str:
+    return FAILURE if shows_as_error(verdict) else HAND_OFF if verdict.outcome is Outcome.SUCCESS else PAUSE
+
+
+def step_name(span: SpanRecord, role: Role | None = None) -> str:
+    """The name of the tool, agent or model, without the words that a span's name puts around it."""
+    role, attributes = role or role_of(span.attributes, span.scope, span.name), span.attributes
+    keys = _AGENT_NAMES if role in AGENTS else (attr.REQUEST_MODEL,) if role is Kind.MODEL else ()
+    if name := verdicts.first_of(attributes, verdicts.NAMES + keys):
+        return str(name)
+    first, _, rest = span.name.partition(" ")
+    return rest if rest and (first in _OPERATIONS or first == attributes.get(attr.OPERATION)) else span.name
+
+
+def _proven(span: SpanRecord, role: Role | None) -> Verdict | None:
+    """The verdict that overrules a span's status. One that truespan has judged is not judged again."""
     attributes = span.attributes
     stated = attributes.get(attr.OUTCOME)
-    if span.status == "ERROR":
-        if stated is not None:
-            return None
-        outcome = verdicts.outcome_of_error(attributes, span.exceptions, span.status_message)
-        if outcome in FAILURES:
-            return None
-        return Repair(PAUSE if outcome is Outcome.INTERRUPTED else HAND_OFF, Verdict(outcome))
-    if stated is not None and stated != Outcome.ERROR:
+    if stated is not None and (span.status == "ERROR" or stated != Outcome.ERROR):
         return None
-    role = role_of(attributes, span.scope)
+    if role is not None and (read := dialect_of(span.scope).evidence) and (verdict := read(span, role)):
+        return verdict
+    if span.status == "ERROR":
+        outcome = verdicts.outcome_of_error(attributes, span.exceptions, span.status_message)
+        return None if outcome in FAILURES else Verdict(outcome)
     if role is None:
         return None
     verdict = _stated_failure(span) if stated or attributes.get(attr.ERROR_TYPE) else None
@@ -54,16 +103,13 @@ def repair_for(span: SpanRecord) -> Repair | None:
         returned = _returned_failure(span)
         if returned is not None:  # it has the better reason
             verdict = returned if verdict is None else verdict._replace(reason=returned.reason)
-    return Repair(FAILURE, verdict) if verdict is not None and shows_as_error(verdict) else None
-
-
-def step_name(span: SpanRecord) -> str:
-    """The name of the tool or agent, without the words that a span's name puts around it."""
-    name = verdicts.first_of(span.attributes, verdicts.NAMES)
-    if name is None and role_of(span.attributes, span.scope) in (Kind.RUN, Kind.DELEGATION):
-        name = span.attributes.get(attr.AGENT_NAME)
-    operation = span.attributes.get(attr.OPERATION)
-    return str(name or (span.name.removeprefix(f"{operation} ") if operation else span.name))
+        elif verdict is None and attributes.get(_TOOL_STATUS) == "error":
+            verdict = failure(output_of(attributes), TOOL_ERROR)
+    elif role is Kind.MODEL and verdict is None and (reasons := attributes.get(attr.FINISH_REASONS)):
+        # Content may not have been captured, so only a count of zero shows that there was none.
+        first = reasons[0] if isinstance(reasons, (list, tuple)) else reasons
+        verdict = unusable_reply(first, has_content=attributes.get(attr.OUTPUT_TOKENS) != 0)
+    return verdict
 
 
 def output_of(attributes: Mapping[str, Any]) -> str | None:
@@ -84,11 +130,11 @@ def _returned_failure(span: SpanRecord) -> Verdict | None:
     output = output_of(span.attributes)
     if output is None:
         return None
-    name = step_name(span)
+    name = step_name(span, Kind.TOOL)
     may_fail = name in markers.FAIL_IN_WORDS or any(sign in output for sign in _SIGNS)
     if not may_fail and settings.current.classify is None:
         return None  # most outputs need no parsing
-    answer = _answer(_decoded(output), name, span.attributes.get(attr.FACTS["call_id"]))
+    answer = _answer(decoding.result_of(output), name, span.attributes.get(attr.CALL_ID))
     verdict = None if answer is None else markers.verdict_of_answer(name, answer)
     return verdict if verdict is not None and verdict.failed else None
 
@@ -108,27 +154,3 @@ def _answer(result: object, name: str, call_id: object) -> object:
 
 def _is_command(value: object) -> bool:
     return isinstance(value, dict) and messages.is_command(value) and "update" in value
-
-
-def _decoded(text: str) -> object:
-    """A result, out of the wrappers that instrumentations serialise it in."""
-    if text.startswith(_REPRS) and (fields := reprs.fields_of(text)) is not None:
-        return {"type": "tool", **fields} if "tool_call_id" in fields else fields
-    try:
-        value = json.loads(text, object_hook=_plain_message) if text.lstrip().startswith(("{", "[")) else text
-    except (ValueError, RecursionError):
-        return text
-    if isinstance(value, dict) and "output" in value and value.keys() <= {"output", "kwargs"}:
-        return value["output"]
-    return value
-
-
-def _plain_message(value: dict[str, Any]) -> dict[str, Any]:
-    """LangChain's two serialised forms of a message, as its plain fields."""
-    if len(value) == 2 and isinstance(data := value.get("data"), dict) and "type" in value:
-        return {**data, "type": value["type"]} if "content" in data else value
-    if value.get("type") == "constructor" and isinstance(fields := value.get("kwargs"), dict):
-        path = value.get("id")
-        if isinstance(path, list) and path and str(path[-1]).endswith("Message"):
-            return {**fields, "type": str(path[-1]).removesuffix("Message").lower()}
-    return value

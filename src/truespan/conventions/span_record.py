@@ -38,7 +38,7 @@ class SpanRecord:
 
 
 def record_of(span: ReadableSpan) -> SpanRecord:
-    parent, scope = span.parent, span.instrumentation_scope
+    parent = span.parent
     return SpanRecord(
         trace_id=f"{span.context.trace_id:032x}",
         span_id=f"{span.context.span_id:016x}",
@@ -48,8 +48,13 @@ def record_of(span: ReadableSpan) -> SpanRecord:
         end_ns=span.end_time or 0,
         status=span.status.status_code.name,
         status_message=span.status.description or "",
-        attributes=span.attributes or {},
+        attributes=dict(span.attributes or {}),
         events=[(event.name, event.attributes or {}) for event in span.events],
-        scope=scope.name if scope else "",
+        scope=scope_of(span),
         parent_is_remote=bool(parent and parent.is_remote),
     )
+
+
+def scope_of(span: ReadableSpan) -> str:
+    scope = span.instrumentation_scope
+    return (scope.name or "") if scope is not None else ""

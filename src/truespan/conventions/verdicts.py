@@ -1,7 +1,4 @@
-"""Reads a span, whoever made it: which kind of step it is, and how it ended.
-
-What sets one instrumentation apart is its row in `spans.instrumentations`.
-"""
+"""How a span says that it ended, whoever made it. `evidence` has the cases in which it is wrong."""
 
 from __future__ import annotations
 
@@ -9,38 +6,30 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import StatusCode
-
 from ..core.outcomes import (
     FAILURES,
     OTHER_ERROR,
     SUCCESS,
     UNKNOWN,
-    Kind,
     Outcome,
     Verdict,
     inherited,
-    outcome_of_exception_type,
     read_outcome,
     verdict_for,
 )
 from . import attributes as attr
-from .dialects import DIALECTS, role_of
+from .control_flow import cancellation_reason, outcome_of_exception_type
+from .dialects import DIALECTS
+from .span_record import SpanRecord
 
 NAMES = tuple(key for each in DIALECTS for key in each.names)
 OUTPUTS = tuple(key for each in DIALECTS for key in each.outputs)
-_PAUSES = frozenset(name for each in DIALECTS for name in each.pauses)
 STATUS_KEYS = tuple(each.status_key for each in DIALECTS if each.status_key)
-LOSSY_SCOPES = frozenset(each.lossy_scope for each in DIALECTS if each.lossy_scope)
 _CLOSED_STREAM = frozenset(each.closed_stream for each in DIALECTS if each.closed_stream)
-CUTTING_SCOPES = frozenset(each.cutting_scope for each in DIALECTS if each.cutting_scope)
 
 # How the SDK and `repr` begin the text of an exception.
 _TYPE_IN_MESSAGE = re.compile(r"[\w.]+(?=[(:])")
 _TRACEBACK = "Traceback (most recent call last)"
-# The argument with which LangGraph cancels a task.
-_OPAQUE = "<object object at "
 
 
 def first_of(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
@@ -48,17 +37,6 @@ def first_of(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
         if (value := attributes.get(key)) is not None:
             return value
     return None
-
-
-def kind_of(span: ReadableSpan) -> Kind | None:
-    """The kind of step that a span is, by what it says now. A chain ends, and is ended, as a run does."""
-    role = role_of(span.attributes or {}, scope_of(span))
-    return role if role is None or isinstance(role, Kind) else Kind.RUN
-
-
-def scope_of(span: ReadableSpan) -> str:
-    scope = span.instrumentation_scope
-    return (scope.name or "") if scope is not None else ""
 
 
 def outcome_of_error(
@@ -71,25 +49,20 @@ def outcome_of_error(
         return Outcome.INTERRUPTED
     if not names and (match := _TYPE_IN_MESSAGE.match(message)):
         names = [match[0]]
-    outcomes = {
-        Outcome.INTERRUPTED if name in _PAUSES else outcome_of_exception_type([name])
-        for name in map(str, names)
-    }
+    outcomes = {outcome_of_exception_type([str(name)]) for name in names}
     worst_first = (Outcome.ERROR, Outcome.CANCELLED, Outcome.INTERRUPTED, Outcome.SUCCESS)
     return next((each for each in worst_first if each in outcomes), Outcome.ERROR)
 
 
-def verdict_of(span: ReadableSpan) -> Verdict:
-    """How a span says that it ended."""
-    attributes = span.attributes or {}
+def stated_verdict(span: SpanRecord) -> Verdict:
+    """By the span's status and `truespan.outcome` alone. With neither it is `unknown`."""
+    attributes = span.attributes
     outcome = read_outcome(attributes.get(attr.OUTCOME))
-    status = span.status
-    if status.status_code is not StatusCode.ERROR and outcome not in FAILURES:
+    if span.status != "ERROR" and outcome not in FAILURES:
         if outcome is Outcome.UNKNOWN:
-            return SUCCESS if status.status_code is StatusCode.OK else UNKNOWN
+            return SUCCESS if span.status == "OK" else UNKNOWN
         return Verdict(outcome)
-    exceptions = [event.attributes or {} for event in span.events if event.name == attr.EXCEPTION_EVENT]
-    message = status.description or ""
+    exceptions, message = span.exceptions, span.status_message
     if outcome is Outcome.UNKNOWN:
         outcome = outcome_of_error(attributes, exceptions, message)
     elif outcome is Outcome.SUCCESS:
@@ -98,19 +71,22 @@ def verdict_of(span: ReadableSpan) -> Verdict:
         return Verdict(outcome)
     raised = exceptions[-1] if exceptions else {}
     error_type = attributes.get(attr.ERROR_TYPE) or raised.get(attr.EXCEPTION_TYPE)
-    if not message or (raised and _TRACEBACK in message):
-        message = str(raised.get(attr.EXCEPTION_MESSAGE) or error_type or "")
-    reason = None if message.startswith(_OPAQUE) else message
+    text = raised.get(attr.EXCEPTION_MESSAGE)
+    # The SDK's own description is the class's name and then the message.
+    is_the_sdks = message == f"{str(raised.get(attr.EXCEPTION_TYPE)).rpartition('.')[2]}: {text}"
+    if not message or (raised and (is_the_sdks or _TRACEBACK in message)):
+        message = str(text or (error_type if outcome is Outcome.ERROR else None) or "")
+    reason = cancellation_reason(message) if outcome is Outcome.CANCELLED else message
     return verdict_for(outcome, reason, str(error_type) if error_type else None)
 
 
-def verdict_of_cut_off(span: ReadableSpan, parent: ReadableSpan) -> Verdict | None:
+def verdict_of_cut_off(span: SpanRecord, parent: SpanRecord) -> Verdict | None:
     """The verdict for a span that its instrumentation ended, with no status, because the parent fails."""
     if (
-        parent.status.status_code is StatusCode.ERROR
-        and span.status.status_code is StatusCode.UNSET
-        and first_of(parent.attributes or {}, STATUS_KEYS) is not None
-        and first_of(span.attributes or {}, (attr.OUTCOME, *STATUS_KEYS)) is None
+        parent.status == "ERROR"
+        and span.status == "UNSET"
+        and first_of(parent.attributes, STATUS_KEYS) is not None
+        and first_of(span.attributes, (attr.OUTCOME, *STATUS_KEYS)) is None
     ):
-        return inherited(verdict_of(parent))
+        return inherited(stated_verdict(parent))
     return None

@@ -1,1 +1,1 @@
-"""Outcomes, reasons and the ledger. Imports nothing else of ours, and nothing of OpenTelemetry."""
+"""Outcomes, rules, reasons and the ledger. Imports nothing else of ours."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from .outcomes import Kind, Outcome
 
+_KINDS = [kind for kind in Kind if kind is not Kind.PLUMBING]
+
 
 @dataclass(frozen=True, slots=True)
 class Started:
-    """A step began. `kind` is `run`, `delegation`, `tool`, `model` or `retrieval`."""
+    """A step began. `kind` is `run`, `delegation`, `tool`, `model`, `retrieval` or `node`."""
 
     id: Hashable
     kind: Kind | str
@@ -25,12 +27,15 @@ class Started:
     target: str | None = None
     # For a delegation that is meant to outlive its parent.
     detached: bool = False
+    # For a run. The user passes to every step beneath it; only the keys that `metadata=` names are exported.
+    user_id: str | None = None
+    tags: Iterable[str] | None = None
+    metadata: Mapping[str, object] | None = None
 
     def __post_init__(self) -> None:
-        try:
-            object.__setattr__(self, "kind", Kind(self.kind))
-        except ValueError:
-            raise ValueError(f"kind must be one of {', '.join(Kind)}, not {self.kind!r}") from None
+        if self.kind not in _KINDS:
+            raise ValueError(f"kind must be one of {', '.join(_KINDS)}, not {self.kind!r}")
+        object.__setattr__(self, "kind", Kind(self.kind))
 
 
 @dataclass(frozen=True, slots=True)

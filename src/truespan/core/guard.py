@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
-import logging
+import functools
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
-logger = logging.getLogger("truespan")
+from . import log, settings
+from .log import logger
+from .text import printable, redacted
 
-_MAX_REMEMBERED = 512
-_said: set[object] = set()
+__all__ = ["Guard", "foreign_error", "internal_error", "logger", "strict", "warn_once"]
 
-# The strict switch. Frameworks swallow what a callback raises, so tests collect our errors here instead.
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Frameworks swallow what a callback raises, so tests put a list here to collect our errors.
 strict: list[BaseException] | None = None
 
 
 def warn_once(message: str, *args: object, error: BaseException | None = None) -> None:
-    """Log a warning the first time this message comes with these arguments."""
-    key = (message, args, type(error))
-    if key not in _said and len(_said) < _MAX_REMEMBERED:
-        _said.add(key)
+    """Log a warning the first time this message comes with these arguments and this type of error."""
+    if error is None:
+        log.warn_once(message, *args)
+    elif not log.is_news((message, args, type(error))):
+        return
+    elif settings.current.redact is None:
         logger.warning(message, *args, exc_info=error)
+    else:
+        # A logged exception would print its message, notes and context with no redaction.
+        frames = list(traceback.walk_tb(error.__traceback__))[-1:]
+        place = "".join(f" at {frame.f_code.co_filename}:{line}" for frame, line in frames)
+        logger.warning(
+            f"{message} (%s: %s%s)", *args, type(error).__name__, redacted(printable(error)), place
+        )
 
 
 def foreign_error(what: str, error: BaseException) -> None:
@@ -31,3 +47,31 @@ def internal_error(where: str, error: BaseException) -> None:
     if strict is not None:
         strict.append(error)
     warn_once("truespan: internal error in %s; some telemetry may be missing", where, error=error)
+
+
+class Guard:
+    """Reports and swallows an `Exception`, as a `with` block or as a decorator that then returns None."""
+
+    def __init__(self, where: str, report: Callable[[str, BaseException], None] = internal_error) -> None:
+        self._where = where
+        self._report = report
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self._report(self._where, error)
+        return True
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T | None]:
+        @functools.wraps(function)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> T | None:
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                self._report(self._where, error)
+                return None
+
+        return guarded

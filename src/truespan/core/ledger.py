@@ -12,7 +12,7 @@ Invariants:
 - A step ends as `success` only if `finish` was told so: no rule here makes one.
 - Listeners hear `started` before `ended`, and children end before their parent. If one thread ends a
   step that another is still announcing, the announcer reports the end too.
-- The ledger refers to no ended step, so nothing remains of a run once its adapter lets go.
+- The ledger refers to no ended step, so nothing remains of a run once its integration lets go.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import threading
 
 from . import guard
 from .forks import after_fork
-from .outcomes import FAILURES, UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, explained, inherited, lost
+from .outcomes import UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, explained, inherited, lost
 from .steps import Step
 
 # Far above a real run of hours. They bound a leak, and are no timeouts.
@@ -126,7 +126,7 @@ class Ledger:
         self._end_all(old, lost(ForcedEnd.MAX_AGE), time_ns)
 
     def close(self, verdict: Verdict, time_ns: int) -> None:
-        """Force every open step to end so."""
+        """End every open step with this verdict."""
         self._end_all(self.oldest(), verdict, time_ns)
 
     def oldest(self, count: int | None = None) -> list[Step]:
@@ -154,7 +154,11 @@ def _decide(step: Step, verdict: Verdict, time_ns: int) -> None:
 def _adopt(step: Step) -> Step | None:
     """Hang a step under its nearest open ancestor, whose failure will end it."""
     holder = step.parent
-    while holder is not None and holder.registry is None:
+    if holder is not None and holder.registry is None:
+        # An ended parent skips its own ended ancestors, or a job that schedules itself would keep every run.
+        while holder.parent is not None and holder.parent.registry is None:
+            holder.detached = holder.detached or holder.parent.detached
+            holder.parent = holder.parent.parent
         holder = None if holder.detached else holder.parent
     step.holder = holder
     if holder is not None:
@@ -175,8 +179,8 @@ def _end(step: Step) -> list[Step]:
             parent.holder.children.pop(parent, None)
             parent.holder = None
         assert parent.verdict is not None
-        if parent.verdict.outcome in FAILURES and parent.parent is not None:
-            parent.parent.count_failures(1, parent.kind is Kind.DELEGATION)
+        if parent.parent is not None and parent.counts_as_failure:
+            parent.parent.count_failures(1, parent.kind is Kind.DELEGATION, parent.verdict.reason)
         while parent.children:
             child = parent.children.popitem()[0]
             if child.verdict is not None:

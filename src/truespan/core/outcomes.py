@@ -1,11 +1,11 @@
-"""What can become of a step, and the rules that the ledger, the processor and the journal share."""
+"""What can become of a step, and the rules for its children when it ends."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
+from . import settings
 from .reasons import reason_from, shortened
 from .text import name_of
 
@@ -24,6 +24,9 @@ class Kind(_Word):
     TOOL = "tool"
     MODEL = "model"
     RETRIEVAL = "retrieval"
+    NODE = "node"
+    # Another library's span of a chain, a router or a turn of a loop. No row or attribute has this kind.
+    PLUMBING = "plumbing"
 
 
 class Outcome(_Word):
@@ -44,11 +47,15 @@ class ForcedEnd(_Word):
 
 
 AGENTS = frozenset({Kind.RUN, Kind.DELEGATION})
+# These only hold other steps: an agent's calls are its own, whichever of these lie between.
+CONTAINERS = frozenset({Kind.NODE, Kind.PLUMBING})
 FAILURES = frozenset({Outcome.ERROR, Outcome.CANCELLED})
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 # The conventions' `error.type` for a failure of no known class.
 OTHER_ERROR = "_OTHER"
+# The reason of a cancellation whose cause is not known.
+UNEXPLAINED = "cancelled"
 
 
 class Verdict(NamedTuple):
@@ -64,10 +71,20 @@ class Verdict(NamedTuple):
     def failed(self) -> bool:
         return self.outcome in FAILURES
 
+    @property
+    def is_error(self) -> bool:
+        return self.outcome is Outcome.ERROR
+
 
 SUCCESS = Verdict(Outcome.SUCCESS)
 INTERRUPTED = Verdict(Outcome.INTERRUPTED)
 UNKNOWN = Verdict(Outcome.UNKNOWN)
+
+
+def shows_as_error(verdict: Verdict) -> bool:
+    if verdict.outcome is Outcome.CANCELLED:
+        return settings.current.cancelled_is_error
+    return verdict.outcome is Outcome.ERROR
 
 
 def read_outcome(value: object) -> Outcome:
@@ -82,7 +99,7 @@ def verdict_for(outcome: Outcome, reason: object = None, error_type: str | None 
     exception = reason if isinstance(reason, BaseException) else None
     if not error_type:
         error_type = OTHER_ERROR if exception is None else type_name(exception)
-    text = reason_from(reason, _CANCELLED) if outcome is Outcome.CANCELLED else reason_from(reason)
+    text = reason_from(reason, UNEXPLAINED) if outcome is Outcome.CANCELLED else reason_from(reason)
     return Verdict(outcome, text, name_of(error_type), None, exception)
 
 
@@ -93,47 +110,6 @@ def failure(reason: object, error_type: str | None = None) -> Verdict:
 def lost(why: ForcedEnd) -> Verdict:
     """The verdict for a step that we stop waiting for."""
     return Verdict(Outcome.UNKNOWN, forced=why)
-
-
-# Exceptions that are no errors. They go by name, because recorded streams have only names.
-_NOT_ERRORS = {
-    "CancelledError": Outcome.CANCELLED,
-    "KeyboardInterrupt": Outcome.CANCELLED,
-    "SystemExit": Outcome.CANCELLED,
-    "GeneratorExit": Outcome.INTERRUPTED,
-    "ParentCommand": Outcome.SUCCESS,  # a LangGraph hand-off
-    "GraphBubbleUp": Outcome.INTERRUPTED,  # the base of LangGraph's control flow
-    "GraphInterrupt": Outcome.INTERRUPTED,
-    "NodeInterrupt": Outcome.INTERRUPTED,
-    "GraphDrained": Outcome.INTERRUPTED,
-}
-_CANCELLED = "cancelled"
-
-
-def outcome_of_exception_type(class_names: Iterable[str]) -> Outcome:
-    """The outcome of raising a class, given its name and then those of its bases."""
-    for name in class_names:
-        if (outcome := _NOT_ERRORS.get(name.rpartition(".")[2])) is not None:
-            return outcome
-    return Outcome.ERROR
-
-
-def verdict_of_exception(exception: BaseException) -> Verdict:
-    classes = [cls.__name__ for cls in type(exception).__mro__]
-    if "BaseExceptionGroup" in classes:
-        # A group's own message says only how many failed, so its worst member speaks for it.
-        members = [verdict_of_exception(member) for member in getattr(exception, "exceptions", ())]
-        if members:
-            return min(members, key=lambda member: (member.outcome is not Outcome.ERROR, not member.failed))
-    outcome = outcome_of_exception_type(classes)
-    if outcome not in FAILURES:
-        return Verdict(outcome)
-    verdict = verdict_for(outcome, exception)
-    if "CancelledError" in classes and not (exception.args and isinstance(exception.args[0], str)):
-        return verdict._replace(reason=_CANCELLED)
-    if "SystemExit" in classes:
-        return verdict._replace(reason=shortened(f"the process is exiting ({verdict.reason})"))
-    return verdict
 
 
 def type_name(exception: BaseException) -> str:
@@ -162,7 +138,7 @@ def explained(cancelled: Verdict, parent: Verdict) -> Verdict:
     if parent.outcome is Outcome.INTERRUPTED:
         return INTERRUPTED
     if parent.outcome is Outcome.ERROR:
-        return cancelled._replace(reason=shortened(f"{_CANCELLED}: {parent.reason}"))
-    if parent.outcome is Outcome.CANCELLED and parent.reason != _CANCELLED:
+        return cancelled._replace(reason=shortened(f"cancelled: {parent.reason}"))
+    if parent.outcome is Outcome.CANCELLED and parent.reason != UNEXPLAINED:
         return cancelled._replace(reason=parent.reason)
     return cancelled

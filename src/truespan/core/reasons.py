@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from .text import printable, redacted, text_of
+from .text import REDACTION_MARGIN, printable, redacted
+from .values import text_up_to
 
 MAX_CHARACTERS = 300
 NO_REASON = "no reason given"
 
 _BOILERPLATE = re.compile(r"\A\s*(?:Error:\s*)+|Please fix your mistakes\.\s*\Z")
+# An object's default `repr` says nothing to a reader, and its address makes each reason unique.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,16}\b")
 _MESSAGE_FIELDS = ("message", "error", "detail", "text", "content")
 _MAX_DEPTH = 4
 
@@ -22,7 +25,7 @@ def reason_from(source: object, fallback: str = NO_REASON) -> str:
     except Exception:  # a property, a mapping or a __str__ that raises
         message = type(source).__name__
     message = _BOILERPLATE.sub("", redacted(message, 8 * MAX_CHARACTERS)).strip() if message else ""
-    return shortened(message or fallback)
+    return shortened(_ADDRESS.sub("", message) or fallback)
 
 
 def shortened(reason: str) -> str:
@@ -43,4 +46,4 @@ def _message(source: object, depth: int) -> str:
             value = source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
             if value and not isinstance(value, bool) and not callable(value):
                 return _message(value, depth - 1)
-    return text_of(source)
+    return text_up_to(source, REDACTION_MARGIN)

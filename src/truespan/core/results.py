@@ -3,68 +3,61 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from . import guard, settings
+from .hooks import call_hook, inside_hook
 from .outcomes import SUCCESS, Outcome, Verdict, failure, read_outcome, verdict_for
+from .values import is_a, stored_fields
 
 # The conventions' `error.type` for a failure that was returned, not raised.
 TOOL_ERROR = "tool_error"
+# And for a call that a person declined.
+APPROVAL_REJECTED = "approval_rejected"
+
+# Longer text is a result and no error, and parsing it would cost many times its size.
+_MAX_DECODED = 1_000_000
 
 
-def fields(value: object) -> Callable[[str], Any]:
-    """What reads a dict's keys or an object's attributes, since results come live and serialised."""
-    if isinstance(value, dict):
-        return value.get
-    if hasattr(type(value), "model_fields_set"):  # a missing attribute is slow on a pydantic model
-        return value.__dict__.get
-    return partial(_attribute, value)
-
-
-def field(value: object, name: str) -> Any:
-    return fields(value)(name)
-
-
-def _attribute(value: object, name: str) -> Any:
-    try:
-        return getattr(value, name, None)
-    except Exception:
-        return None
+def is_word(value: object, word: str) -> bool:
+    """`==` on an array or a DataFrame gives no answer, and can run any code."""
+    return is_a(value, str) and str.__eq__(word, value) is True
 
 
 def is_tool_message(value: object) -> bool:
-    read = fields(value)
-    return read("type") == "tool" and read("tool_call_id") is not None
+    if type(value) is str:
+        return False
+    read = stored_fields(value)
+    return is_word(read("type"), "tool") and read("tool_call_id") is not None
 
 
-def returned_failure(result: object) -> Verdict | None:
+def returned_failure(result: Any) -> Verdict | None:
     """The failure in an error `ToolMessage` or an MCP result with `isError`, if this is one."""
-    if not isinstance(result, str) and is_tool_message(result):
-        read = fields(result)
+    if is_tool_message(result):
+        read = stored_fields(result)
         result = read("content")
-        if read("status") == "error":
+        if is_word(read("status"), "error"):
             return failure(result, TOOL_ERROR)
-    if isinstance(result, str):
-        if '"isError"' not in result:
+    if type(result) is str:
+        if len(result) > _MAX_DECODED or not ('"isError"' in result or '"is_error"' in result):
             return None
         result = _decoded(result)
-    flagged = field(result, "isError") is True or field(result, "is_error") is True
-    if flagged and (content := field(result, "content")) is not None:
+    read = stored_fields(result)
+    flagged = read("isError") is True or read("is_error") is True
+    if flagged and (content := read("content")) is not None:
         return failure(content, TOOL_ERROR)
-    return failure(result, TOOL_ERROR) if field(result, "isError") is True else None
+    return failure(result, TOOL_ERROR) if read("isError") is True else None
 
 
 def verdict_of_result(tool_name: str, result: object) -> Verdict:
     """The verdict for a tool call that returned. The user's `classify` hook has the last word."""
     found = returned_failure(result)
     classify = settings.current.classify
-    if classify is not None:
+    if classify is not None and not inside_hook.get():
         if is_tool_message(result):
-            result = field(result, "content")
+            result = stored_fields(result)("content")
         try:
-            answer = classify(tool_name, _decoded(result) if isinstance(result, str) else result)
+            answer = call_hook(classify, tool_name, _decoded(result) if type(result) is str else result)
         except Exception as error:
             guard.foreign_error("the classify hook", error)
         else:

@@ -1,14 +1,14 @@
-"""The record of one run, delegation, tool call, model call or retrieval."""
+"""The record of one run, delegation, node, tool call, model call or retrieval."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from .outcomes import Kind, Verdict
 
-# Details of a step by neutral names, such as "call_id". `spans.attributes.FACTS` lists them.
-Facts = dict[str, Any]
+# By the names in `conventions.attributes`. A value of None is left out.
+Attributes = dict[str, Any]
 
 
 class Listener(Protocol):
@@ -22,49 +22,81 @@ class Listener(Protocol):
         """The real result of a step that had been force-ended."""
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Step:
-    kind: Kind
-    name: str
-    parent: Step | None
-    start_ns: int
-    listeners: tuple[Listener, ...] = ()
-    facts: Facts = field(default_factory=dict)
+    """The defaults are on the class, so that a step pays only for the fields that it sets."""
+
     # Captured content: redacted and capped, or None when capture is off.
     input: str | None = None
-    # The span writer's: the context to start in, and then the span.
-    context: Any = None
-    span: Any = None
-
-    # Adapters fill these in before the step ends.
-    late_facts: Facts = field(default_factory=dict)
     output: str | None = None
     output_size: int | None = None
+    # It outlives a parent that fails.
+    detached = False
+    # False for plumbing, and for a second span of one call: those get no row, count or metric.
+    # An observed step may say what it is only at its end, so this, `kind` and `name` can change until then.
+    is_counted = True
+
+    # The answer rule's; see `answers`.
+    is_loop = False
+    is_side_call = False
+    unanswered: Verdict | None = None
+    unanswered_ns = 0
 
     # The rest is the ledger's to write.
     verdict: Verdict | None = None
-    end_ns: int = 0
-    failed_steps: int = 0
-    failed_delegations: int = 0
+    end_ns = 0
+    failed_steps = 0
+    failed_delegations = 0
+    # For a node: the reasons of the latest failures beneath it.
+    reasons_beneath: tuple[str, ...] = ()
     # The ledger's open steps, while this is one of them.
     registry: dict[Step, None] | None = None
-    # The nearest open ancestor, and the steps for which this is that.
+    # The nearest open ancestor. `children` are the open steps for which this step is that.
     holder: Step | None = None
-    children: dict[Step, None] = field(default_factory=dict)
-    holds_cancelled: bool = False
-    announced: bool = False
-    awaits_result: bool = False
+    holds_cancelled = False
+    announced = False
+    awaits_result = False
+
+    def __init__(
+        self,
+        kind: Kind,
+        name: str,
+        parent: Step | None,
+        start_ns: int,
+        listeners: tuple[Listener, ...],
+        start_attributes: Attributes,
+    ) -> None:
+        self.kind = kind
+        self.name = name
+        self.parent = parent
+        self.start_ns = start_ns
+        self.listeners = listeners
+        self.start_attributes = start_attributes
+        self.end_attributes: Attributes = {}
+        self.children: dict[Step, None] = {}
+
+    def attribute(self, key: str) -> Any:
+        value = self.end_attributes.get(key)
+        return self.start_attributes.get(key) if value is None else value
 
     @property
-    def detached(self) -> bool:
-        return bool(self.facts.get("detached"))
+    def counts_as_failure(self) -> bool:
+        """A node that was stopped, or that only passes on a failure beneath it, is not counted again."""
+        verdict = self.verdict
+        if verdict is None or not verdict.failed or not self.is_counted:
+            return False
+        if self.kind is not Kind.NODE:
+            return True
+        passes_on = any(reason in (verdict.reason or "") for reason in self.reasons_beneath)
+        return verdict.is_error and not verdict.forced and not passes_on
 
-    def count_failures(self, steps: int, delegations: int) -> None:
+    def count_failures(self, steps: int, delegations: int, reason: str | None = None) -> None:
         """Note failures beneath this step, and so beneath each of its ancestors."""
         step: Step | None = self
         while step is not None:
             step.failed_steps += steps
             step.failed_delegations += delegations
+            if reason and step.kind is Kind.NODE:
+                step.reasons_beneath = (*step.reasons_beneath[-15:], reason)
             step = step.parent
 
     def is_within(self, ancestor: Step) -> bool:
@@ -72,3 +104,12 @@ class Step:
         while step is not None and step is not ancestor:
             step = step.parent
         return step is not None
+
+    def open_descendants(self) -> Iterator[Step]:
+        """Parents before children. A detached step and its work are left out."""
+        queue = [self]
+        for step in queue:
+            for child in list(step.children):
+                if not child.detached:
+                    queue.append(child)
+                    yield child

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import json
+import re
+from ast import literal_eval
+from collections.abc import Callable
 
-from . import guard, settings
+from . import log, settings
+from .hooks import awaited_by_nobody, call_hook, inside_hook
 
 MAX_VALUE_BYTES = 2000
 MAX_NAME_BYTES = 200
 WITHHELD = "[withheld: redact failed]"
 
 # `redact` sees this much beyond the cap, so that the cut never leaves half a secret unrecognised.
-_REDACTION_MARGIN = 65536
-_ELLIPSIS = "…"
+REDACTION_MARGIN = 65536
+ELLIPSIS = "…"
+
+# String literals as JSON and as `repr` write them, with the ways to decode and encode each.
+_LITERALS: tuple[tuple[re.Pattern[str], Callable[[str], str], Callable[[str], str]], ...] = (
+    (re.compile(r'"((?:[^"\\]|\\.)*)("|\\?\Z)', re.DOTALL), lambda s: json.loads(f'"{s}"'), json.dumps),
+    (re.compile(r"(?<!\w)'((?:[^'\\]|\\.)*)('|\\?\Z)", re.DOTALL), lambda s: _unrepr(s), repr),
+)
+_REPR_BODY = re.compile(r"(?:[^\\]|\\[\\'nrtxuU])*")
 
 
 def printable(value: object) -> str:
@@ -42,25 +53,51 @@ def capped(text: str, max_bytes: int, *, keep_end: bool = False) -> str:
     data = (text[-max_bytes - 1 :] if keep_end else text[: max_bytes + 1]).encode("utf-8", "replace")
     if len(data) <= max_bytes:
         return data.decode()
-    room = max_bytes - len(_ELLIPSIS.encode())
+    room = max_bytes - len(ELLIPSIS.encode())
     if keep_end:
-        return _ELLIPSIS + data[-room:].decode("utf-8", "ignore")
-    return data[:room].decode("utf-8", "ignore") + _ELLIPSIS
+        return ELLIPSIS + data[-room:].decode("utf-8", "ignore")
+    return data[:room].decode("utf-8", "ignore") + ELLIPSIS
 
 
 def redacted(text: str, max_bytes: int = MAX_VALUE_BYTES) -> str:
     """Text that may leave the process. If the hook fails, the text stays behind."""
     redact = settings.current.redact
     if redact is not None:
+        if inside_hook.get():
+            return WITHHELD
         try:
-            text = redact(text[: max_bytes + _REDACTION_MARGIN])
-            if not isinstance(text, str):
-                raise TypeError(f"redact returned {type(text).__name__}, not str")
+            text = call_hook(_redact, redact, text[: max_bytes + REDACTION_MARGIN])
         except Exception as error:
             # The hook's exception may quote the text, so only its type is logged.
-            guard.warn_once("truespan: the redact hook failed (%s); text is withheld", type(error).__name__)
+            log.warn_once("truespan: the redact hook failed (%s); text is withheld", type(error).__name__)
             return WITHHELD
     return capped(text, max_bytes)
+
+
+def _redact(redact: Callable[[str], str], text: str) -> str:
+    """Escapes hide a secret from the hook, so it also sees each quoted string that has one, decoded."""
+    for pattern, decode, encode in _LITERALS if "\\" in text else ():
+        pieces: list[str] = []
+        done = 0
+        for match in pattern.finditer(text):
+            try:
+                plain = decode(match[1]) if "\\" in match[1] else None
+            except (ValueError, SyntaxError):  # prose between quotation marks
+                continue
+            if plain is not None and (clean := _redact(redact, plain)) != plain:
+                pieces += text[done : match.start()], encode(clean)
+                done = match.end()
+        text = "".join(pieces) + text[done:]
+    text = awaited_by_nobody(redact(text))
+    if not isinstance(text, str):
+        raise TypeError(f"redact returned {type(text).__name__}, not str")
+    return text
+
+
+def _unrepr(body: str) -> str:
+    if not _REPR_BODY.fullmatch(body):  # an unknown escape would print a warning
+        raise ValueError("not a repr")
+    return str(literal_eval(f"'{body}'"))
 
 
 def name_of(value: object) -> str:

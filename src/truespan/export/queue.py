@@ -23,11 +23,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import StatusCode
 
 from ..conventions import attributes as attr
-from ..conventions.verdicts import verdict_of
 from ..core import guard
 from ..core.forks import after_fork
+from ..core.outcomes import FAILURES
 from ..repair.exporter import repaired
 from .sender import BATCH, Outlet, Sender
 
@@ -254,7 +255,9 @@ def _take(items: deque[T], most: int) -> list[T]:
 
 def _tells_of_failure(span: ReadableSpan) -> bool:
     """A failure, or an agent with one beneath it, without which the failure's trace has no root."""
-    return bool((span.attributes or {}).get(attr.FAILED_STEPS)) or verdict_of(span).failed
+    attributes = span.attributes or {}
+    has_failed = span.status.status_code is StatusCode.ERROR or attributes.get(attr.OUTCOME) in FAILURES
+    return has_failed or bool(attributes.get(attr.FAILED_STEPS))
 
 
 def _queue_size() -> int:

@@ -1,58 +1,47 @@
-"""`DelegationSpanProcessor`: ends the agent spans that their owners left open.
-
-Every open span is tracked, because a span can say what it is long after it starts, and plain spans
-sit between steps. So the path for a span that has no open children takes no lock and reads no attribute.
-It reads the SDK's fields, and not the properties over them, which would cost a third of its budget.
-
-Taking a span's node out of `_nodes` is the claim to end it. That is atomic, so each span is passed on once.
-"""
+"""`DelegationSpanProcessor`: feeds other libraries' spans to the ledger, and passes on what it decides."""
 
 from __future__ import annotations
 
-import threading
+import contextvars
 import time
 import weakref
 from collections.abc import Container, Iterable
 from functools import partial
-from typing import Any, Final
+from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from ..conventions import attributes as attr
-from ..conventions.verdicts import CUTTING_SCOPES, kind_of, verdict_of, verdict_of_cut_off
-from ..core import guard, timer
+from ..conventions.dialects import ROLE_KEYS
+from ..conventions.span_record import record_of
+from ..conventions.verdicts import stated_verdict
+from ..core import guard, settings, timer
 from ..core.forks import after_fork
 from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
 from ..core.outcomes import ForcedEnd, Kind, Verdict, inherited, lost
+from ..runtime.ambient import SPAN
 from ..spans import sdk
-from ..spans.copies import ended_copy, late_record, overwrite
-from ..spans.current import STEP, current
-from ..spans.ending import OWNER, end_span
-from .reentry import run_outside_dispatch
+from ..spans.copies import late_record
+from ..spans.ending import end_span
+from ..spans.redaction import redacted_content
+from ..spans.step import TAG
+from .amending import ended_copy
+from .open_spans import OpenSpan
+from .reentry import Helpers
 
-# The place of the span id in a `SpanContext`, which is a tuple.
-_ID: Final = 1
-_WAIT_SECONDS = 0.05
 _SHUTDOWN_WAIT_SECONDS = 1.0
 _MAX_SWEEP_SECONDS = 60.0
-
-
-class _Node:
-    """An open span. Its children are the open spans whose nearest open ancestor it is."""
-
-    __slots__ = ("children", "parent", "span")
-    span: Span
-    parent: _Node | None
-    children: dict[int, _Node]
+_DOWNSTREAM = "the downstream processor"
+_downstream_guard = guard.Guard(_DOWNSTREAM, guard.foreign_error)
 
 
 class DelegationSpanProcessor(SpanProcessor):
-    """When a run fails, ends the delegation, tool and model spans still open beneath it, with its reason.
+    """Gives other libraries' agent, tool and model spans true outcomes, and ends those of a failed run.
 
-    With a `downstream` processor it passes on a failed copy of each, and holds back the owner's own end.
-    Without one it goes beside the other processors, and ends them in place.
+    With a `downstream` processor it passes on copies, and can hold a span briefly for its verdict.
+    Without one it goes beside the other processors, and amends and ends spans in place.
 
     Steps older than `max_age_seconds`, or the oldest beyond `max_open_spans`, end as `unknown`.
     """
@@ -74,51 +63,49 @@ class DelegationSpanProcessor(SpanProcessor):
         self._downstream = downstream
         self._max_age_seconds = max_age_seconds
         self._max_open = max_open_spans
-        self._nodes: dict[int, _Node] = {}
+        self._open: dict[int, OpenSpan] = {}
         # Spans whose owner's end must not go out. One that is collected can never end, and drops out.
         self._forced: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
         self._inherited: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
+        self._outlet = _Outlet(self)
+        self._is_called_in_order = True
         self._reset()
         after_fork(self._reset)
 
     def _reset(self) -> None:
         """In a forked child, the open spans are the parent's to end and export."""
-        self._inherited.update({key: node.span for key, node in self._nodes.items()})
+        for key, entry in self._open.items():
+            if entry.span is not None:
+                self._inherited[key] = entry.span
+                entry.may_be_step = False
         self._inherited.update(self._forced)
         self._forced.clear()
-        self._nodes.clear()
-        self._lock = threading.RLock()
-        self._pending: list[threading.Thread] = []
+        self._open.clear()
+        self._helpers = Helpers()
         # The number of open spans at which a start does housekeeping. Zero while no sweep is scheduled.
         self._tend_at = 0
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            nodes = self._nodes
-            if len(nodes) >= self._tend_at:
+            if len(self._open) >= self._tend_at:
                 self._tend(span)
-            key = span._context[_ID]  # type: ignore[index]
-            node = _Node()
-            node.span = span
-            node.children = {}
-            node.parent = None
-            nodes[key] = node
-            above = span._parent
-            if above is not None:
-                parent = nodes.get(above[_ID]) or self._past_ended_parent(parent_context)
-                if parent is not None:
-                    node.parent = parent
-                    parent.children[key] = node
-            step: Any = (current.get() if parent_context is None else parent_context).get(STEP)
-            if step is not None and (model_call := step.context) is not None:
-                model_call.saw(span)
+            entry = getattr(span, TAG, None)
+            if entry is not None:
+                entry.outlets += (self._outlet,)
+            else:
+                context = otel_context.get_current() if parent_context is None else parent_context
+                above, parent = span.parent, None
+                if above is not None and not above.is_remote:
+                    parent = self._open.get(above.span_id) or getattr(context.get(SPAN), TAG, None)
+                entry = OpenSpan(span, context, self._outlet, parent)
+            self._open[span.context.span_id] = entry
         except Exception as error:
             guard.internal_error("DelegationSpanProcessor.on_start", error)
         if self._downstream is not None:
             try:
                 self._downstream.on_start(span, parent_context)
             except Exception as error:
-                guard.foreign_error("the downstream processor", error)
+                guard.foreign_error(_DOWNSTREAM, error)
 
     def _on_ending(self, span: Span) -> None:
         if self._downstream is not None:
@@ -127,153 +114,131 @@ class DelegationSpanProcessor(SpanProcessor):
             except AttributeError:  # a processor from before this hook
                 pass
             except Exception as error:
-                guard.foreign_error("the downstream processor", error)
+                guard.foreign_error(_DOWNSTREAM, error)
 
     def on_end(self, span: ReadableSpan) -> None:
+        is_taken = False
         try:
-            key = span._context[_ID]  # type: ignore[index]
-            node = self._nodes.pop(key, None)
-            if node is None:
-                if self._holds_back(key, span):
-                    return
+            key = span.context.span_id
+            entry = self._open.pop(key, None)
+            if entry is None:
+                is_taken = self._keeps_back(key, span)
             else:
-                if (parent := node.parent) is not None:
-                    parent.children.pop(key, None)
-                    if (scope := span._instrumentation_scope) is not None and scope._name in CUTTING_SCOPES:
-                        span = self._mended(span, parent.span)
-                if node.children:
-                    self._settle_children(node, span)
+                if entry.may_be_step and not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
+                    entry.recognise(span)
+                if entry.observed is not None:
+                    is_taken = True
+                    self._observed_ended(entry, span)
+                else:
+                    if entry.children:
+                        self._run(entry, partial(_end_beneath, entry, _stated(entry, span), span.end_time))
+                    entry.close()
         except Exception as error:
             guard.internal_error("DelegationSpanProcessor.on_end", error)
-        if self._downstream is not None:
+        if not is_taken and self._downstream is not None:
             self._pass_on(span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        self._wait_for_pending(min(timeout_millis / 1000, _SHUTDOWN_WAIT_SECONDS))
-        if self._downstream is None:
-            return True
-        try:
-            return self._downstream.force_flush(timeout_millis) is not False
-        except Exception as error:
-            guard.foreign_error("the downstream processor", error)
-            return False
+        self._helpers.wait(min(timeout_millis / 1000, _SHUTDOWN_WAIT_SECONDS))
+        with _downstream_guard:
+            return self._downstream is None or self._downstream.force_flush(timeout_millis) is not False
+        return False
 
     def shutdown(self) -> None:
-        self._close(lost(ForcedEnd.SHUTDOWN))
+        with guard.Guard("closing open spans"):
+            self._give_up(self._entries(), lost(ForcedEnd.SHUTDOWN))
+            for observed in list(self._outlet.held):
+                observed.step.tracker.release(observed.step)
+                observed.release()
+            self._helpers.wait(_SHUTDOWN_WAIT_SECONDS)
         if self._downstream is not None:
-            try:
+            with _downstream_guard:
                 self._downstream.shutdown()
-            except Exception as error:
-                guard.foreign_error("the downstream processor", error)
 
-    def _close(self, verdict: Verdict) -> None:
-        """End every open step so, and forget the other spans."""
+    def _observed_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:
+        observed = entry.observed
+        assert observed is not None
         try:
-            self._give_up(list(self._nodes.copy().values()), verdict)
-            self._wait_for_pending(_SHUTDOWN_WAIT_SECONDS)
-        except Exception as error:
-            guard.internal_error("closing open spans", error)
+            verdict = observed.read(span, self._outlet)
+            step = observed.step
 
-    def _past_ended_parent(self, parent_context: Context | None) -> _Node | None:
-        """Work can start under a span that has already ended, and still belongs to that span's run."""
-        parent = trace.get_current_span(parent_context)
-        if not isinstance(parent, ReadableSpan) or parent.parent is None or _is_detached(parent):
-            return None
-        return self._nodes.get(parent.parent.span_id)
+            def finish() -> None:
+                ending = verdict or step.verdict
+                if ending is not None and inherited(ending) is not None:
+                    for each in entry.beneath():
+                        each.recognise()
+                if verdict is not None:
+                    step.finish(verdict, span.end_time)
+                if step.registry is None and entry.children:
+                    _end_beneath(entry, step.verdict, span.end_time)
 
-    def _holds_back(self, key: int, span: ReadableSpan) -> bool:
+            self._run(entry, finish)
+        finally:
+            entry.close()
+            observed.settle()
+            if observed.is_held:
+                self._outlet.held.add(observed)
+
+    def _run(self, entry: OpenSpan, work: Any) -> None:
+        """Do work that may end live spans, on a thread where that cannot deadlock."""
+        step = entry.step
+        may_end_spans = entry.children or (
+            step is not None and (step.children or step.attribute(attr.TARGET))
+        )
+        if self._is_called_in_order or not may_end_spans:
+            work()
+        else:
+            self._helpers.run(partial(contextvars.copy_context().run, guard.Guard("ending spans")(work)))
+
+    def _keeps_back(self, key: int, span: ReadableSpan) -> bool:
+        """The owner's end of a span whose forced copy has gone out is only a late result."""
         if self._downstream is None:
             return False
-        with self._lock:
-            was_forced = self._forced.pop(key, None) is not None
-        if was_forced:
-            self._pass_on(late_record(span, verdict_of(span)))
-        return was_forced or key in self._inherited
-
-    def _mended(self, span: ReadableSpan, parent: Span) -> ReadableSpan:
-        """Some instrumentations end a failing span's children themselves, as if nothing were wrong."""
-        verdict = verdict_of_cut_off(span, parent)
-        if verdict is None:
-            return span
-        copy = ended_copy(span, verdict, span.end_time or 0)
-        if self._downstream is None:
-            overwrite(span, copy)
-        return copy
-
-    def _settle_children(self, node: _Node, span: ReadableSpan) -> None:
-        verdict = inherited(verdict_of(span))
-        if verdict is not None:
-            self._force(_doomed(node, kind_of(span) is not None), verdict, span.end_time)
-        with self._lock:
-            _hand_children_up(node)
-
-    def _give_up(self, oldest_first: list[_Node], verdict: Verdict) -> None:
-        steps = []
-        for node in reversed(oldest_first):
-            if kind_of(node.span) is None:
-                self._claim(node, hold_back=False)
-            else:
-                steps.append(node)
-        self._force(steps, verdict, None)
-
-    def _force(self, children_first: list[_Node], verdict: Verdict, time_ns: int | None) -> None:
-        work = partial(self._end_each, children_first, verdict, time_ns or time.time_ns())
-        if self._downstream is not None and not any(getattr(n.span, OWNER, None) for n in children_first):
-            work()  # only copies, so no processor is called again
-        elif children_first and (thread := run_outside_dispatch(work, _WAIT_SECONDS)) is not None:
-            self._pending = [*filter(threading.Thread.is_alive, self._pending), thread]
-
-    def _end_each(self, nodes: list[_Node], verdict: Verdict, time_ns: int) -> None:
-        for node in nodes:
-            span = node.span
-            try:
-                if span.end_time is not None:
-                    continue
-                if (owner := getattr(span, OWNER, None)) is not None:
-                    owner(verdict)
-                elif not self._claim(node, hold_back=self._downstream is not None):
-                    continue
-                elif self._downstream is None:
-                    end_span(span, verdict, max(time_ns, span.start_time or 0))
-                else:
-                    self._pass_on(ended_copy(span, verdict, time_ns))
-            except Exception as error:
-                guard.foreign_error("a span processor or exporter", error)
-
-    def _claim(self, node: _Node, *, hold_back: bool) -> bool:
-        key = node.span.context.span_id
-        with self._lock:
-            if self._nodes.pop(key, None) is None:
-                return False
-            if hold_back:
-                self._forced[key] = node.span
-            if node.parent is not None:
-                node.parent.children.pop(key, None)
-            _hand_children_up(node)
-        return True
+        live = self._forced.pop(key, None)
+        if live is not None:
+            verdict = stated_verdict(record_of(span))
+            self._pass_on(late_record(redacted_content(span) if settings.current.redact else span, verdict))
+            if (step := getattr(live, TAG).step) is not None:
+                step.finish(verdict, span.end_time)
+        return live is not None or key in self._inherited
 
     def _pass_on(self, span: ReadableSpan) -> None:
-        assert self._downstream is not None
         try:
-            self._downstream.on_end(span)
+            self._downstream.on_end(span)  # type: ignore[union-attr]
         except Exception as error:
-            guard.foreign_error("the downstream processor", error)
+            guard.foreign_error(_DOWNSTREAM, error)
 
-    def _wait_for_pending(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        for thread in self._pending:
-            thread.join(max(deadline - time.monotonic(), 0))
+    def _entries(self) -> list[OpenSpan]:
+        """Oldest first."""
+        return list(self._open.copy().values())
+
+    def _give_up(self, oldest_first: list[OpenSpan], verdict: Verdict) -> None:
+        """End these spans' steps, and forget the spans that are none."""
+        for entry in reversed(oldest_first):
+            span = entry.span
+            if entry.recognise() is not None:
+                _end_step(entry, verdict, None)
+            elif span is not None:
+                self._open.pop(span.context.span_id, None)
+                entry.close()
 
     def _tend(self, starting: Span) -> None:
         if not self._tend_at:
             if self._downstream is None:
                 sdk.move_to_front(starting, self)
+            self._is_called_in_order = sdk.calls_in_order(starting, self)
+            if not self._is_called_in_order and self._downstream is None:
+                guard.warn_once(
+                    "truespan: the SDK does not call DelegationSpanProcessor() first, so other processors "
+                    "may export a span before it is amended. Use DelegationSpanProcessor(your_processor)"
+                )
             self._sweep_later()
-        if len(self._nodes) >= self._max_open:
+        if len(self._open) >= self._max_open:
             guard.warn_once("truespan: over %d spans are open; the oldest are given up on", self._max_open)
             # Leaked plain spans go first, so that they do not cost a long run its outcome.
-            nodes = sorted(self._nodes.copy().values(), key=lambda n: bool(n.children or kind_of(n.span)))
-            self._give_up(nodes[: self._max_open // 10 + 1], lost(ForcedEnd.MAX_AGE))
+            entries = sorted(self._entries(), key=lambda each: bool(each.children or each.recognise()))
+            work = partial(self._give_up, entries[: self._max_open // 10 + 1], lost(ForcedEnd.MAX_AGE))
+            work() if self._is_called_in_order else self._helpers.run(work)
 
     def _sweep_later(self) -> None:
         self._tend_at = self._max_open
@@ -282,10 +247,65 @@ class DelegationSpanProcessor(SpanProcessor):
     def _sweep(self) -> None:
         self._tend_at = 0
         limit = time.time_ns() - self._max_age_seconds * 1e9
-        old = [node for node in self._nodes.copy().values() if (node.span.start_time or 0) < limit]
+        old = [each for each in self._entries() if (getattr(each.span, "start_time", 0) or 0) < limit]
         self._give_up(old, lost(ForcedEnd.MAX_AGE))
-        if self._nodes and not self._tend_at:
+        if self._open and not self._tend_at:
             self._sweep_later()
+
+
+class _Outlet:
+    """The processor as an observed span sees it, which keeps these names off the public class."""
+
+    def __init__(self, processor: DelegationSpanProcessor) -> None:
+        self._processor = processor
+        self.wraps = processor._downstream is not None
+        self.held: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def send(self, copy: ReadableSpan, ended: ReadableSpan | None) -> None:
+        processor = self._processor
+        if ended is None:
+            entry = processor._open.get(key := copy.context.span_id)
+            if entry is not None and (live := entry.span) is not None:
+                processor._forced[key] = live
+            if processor._open.pop(key, None) is None:
+                processor._forced.pop(key, None)  # its owner has just ended it, and passes that end on
+                return
+        if self.wraps:
+            processor._pass_on(copy)
+        elif ended is not None and copy is not ended:
+            sdk.overwrite(ended, copy)
+
+
+def _stated(entry: OpenSpan, span: ReadableSpan) -> Verdict | None:
+    return stated_verdict(record_of(span)) if entry.step is None else entry.step.verdict
+
+
+def _end_beneath(ended: OpenSpan, verdict: Verdict | None, time_ns: int | None) -> None:
+    """Tell the ledger of what it could not know when a span failed.
+
+    Beneath a step, those are the spans that have only now said what they are. Any other span is not in the
+    ledger at all, and takes only delegations with it.
+    """
+    if verdict is None or (forced := inherited(verdict)) is None:
+        return
+    top = ended.step
+    for entry in list(ended.beneath()):
+        step = entry.recognise()
+        if step is None or step.detached or (top is None and step.kind is not Kind.DELEGATION):
+            continue
+        above = step.parent
+        while above is not None and above is not top and not above.detached:
+            above = above.parent
+        if above is top or above is None:
+            _end_step(entry, forced, time_ns)
+
+
+def _end_step(entry: OpenSpan, verdict: Verdict, time_ns: int | None) -> None:
+    step = entry.step
+    step.finish(verdict, time_ns)
+    if entry.observed is not None:
+        # An integration ended the step, and the other library has never ended its span.
+        entry.observed.end_for_owner(step.verdict or verdict, step.end_ns)
 
 
 def downstream_of(processor: object) -> SpanProcessor | None:
@@ -300,55 +320,32 @@ def end_open_spans(
     With `around`, only those spans are ended, with what is beneath and above them.
     """
     for processor in processors:
-        nodes = list(processor._nodes.copy().values())
-        if around is not None:
-            nodes = _related(nodes, around)
-        processor._end_each(nodes[::-1], verdict, time.time_ns())
+        entries = processor._entries()
+        for entry in reversed(entries if around is None else _related(entries, around)):
+            with guard.Guard("a span processor or exporter", guard.foreign_error):
+                if entry.recognise() is not None:
+                    _end_step(entry, verdict, None)
+                elif (span := entry.span) is not None and span.end_time is None:
+                    _end_plain(entry, span, verdict)
 
 
-def _related(oldest_first: list[_Node], spans: Container[object]) -> list[_Node]:
-    """The nodes of those spans, and the nodes beneath and above them."""
+def _end_plain(entry: OpenSpan, span: Span, verdict: Verdict) -> None:
+    time_ns = max(time.time_ns(), span.start_time or 0)
+    if not all(outlet.wraps for outlet in entry.outlets):
+        return end_span(span, verdict, time_ns)
+    copy = ended_copy(span, verdict, time_ns)
+    for outlet in entry.outlets:
+        outlet.send(copy, None)
+    entry.close()
+
+
+def _related(oldest_first: list[OpenSpan], spans: Container[object]) -> list[OpenSpan]:
+    """The entries of those spans, and the entries beneath and above them."""
     chosen = set()
-    for node in oldest_first:
-        if node.span in spans or node.parent in chosen:
-            chosen.add(node)
-    for node in reversed(oldest_first):
-        if node in chosen and node.parent is not None:
-            chosen.add(node.parent)
-    return [node for node in oldest_first if node in chosen]
-
-
-def _is_detached(span: ReadableSpan) -> bool:
-    return (span.attributes or {}).get(attr.DETACHED) is True
-
-
-def _doomed(ended: _Node, is_step: bool) -> list[_Node]:
-    """The open spans that end with a span, children first.
-
-    A step takes every step beneath it. Any other span takes only delegations, and the steps beneath those.
-    """
-    doomed = []
-    queue = [(ended, is_step)]
-    for parent, ends_steps in queue:
-        for node in parent.children.copy().values():
-            if _is_detached(node.span):
-                continue
-            kind = kind_of(node.span)
-            ends = kind is Kind.DELEGATION or (ends_steps and kind is not None)
-            if ends:
-                doomed.append(node)
-            queue.append((node, ends or ends_steps))
-    doomed.reverse()
-    return doomed
-
-
-def _hand_children_up(node: _Node) -> None:
-    """Keep what still runs under an ended span within reach of the spans above it."""
-    children, node.children = node.children, {}
-    if not children:
-        return
-    parent = None if _is_detached(node.span) else node.parent
-    for key, child in children.copy().items():
-        child.parent = parent
-        if parent is not None:
-            parent.children[key] = child
+    for entry in oldest_first:
+        if entry.parent in chosen or (entry.span is not None and entry.span in spans):
+            chosen.add(entry)
+    for entry in reversed(oldest_first):
+        if entry in chosen and entry.parent is not None:
+            chosen.add(entry.parent)
+    return [entry for entry in oldest_first if entry in chosen]

@@ -1,42 +1,31 @@
-"""Finds a safe thread to end spans on: an end calls every processor again, which deadlocks in a pool."""
+"""Ending a span calls every processor again, which deadlocks in a pool or under another processor's lock."""
 
 from __future__ import annotations
 
-import sys
 import threading
+import time
 from collections.abc import Callable
-from types import FrameType
 
-_SDK = "opentelemetry.sdk.trace"
+_WAIT_SECONDS = 0.05
 
 
-def run_outside_dispatch(work: Callable[[], None], wait_seconds: float) -> threading.Thread | None:
-    """Do the work now if that is safe. Else start a thread, wait briefly, and return it if it still runs."""
-    if not _called_by_plain_sdk():
+class Helpers:
+    """Threads that end spans, for a processor that the SDK does not call directly and in order."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+
+    def run(self, work: Callable[[], None]) -> None:
+        """Start the work, and wait briefly for it."""
         thread = threading.Thread(target=work, name="truespan-force-end", daemon=True)
         try:
             thread.start()
         except RuntimeError:  # the interpreter is exiting, so no pool is left to wait for
-            pass
-        else:
-            thread.join(wait_seconds)
-            return thread if thread.is_alive() else None
-    work()
-    return None
+            return work()
+        thread.join(_WAIT_SECONDS)
+        self._threads = list(filter(threading.Thread.is_alive, [*self._threads, thread]))
 
-
-def _called_by_plain_sdk() -> bool:
-    """Whether we were called through the SDK's sequential multi-processor alone, which holds no lock."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and _module(frame).startswith("truespan."):
-        frame = frame.f_back
-    return (
-        frame is not None
-        and _module(frame) == _SDK
-        and frame.f_back is not None
-        and _module(frame.f_back) == _SDK
-    )
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+    def wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))

@@ -5,34 +5,89 @@ The step rides in the OpenTelemetry context, so whatever carries spans to anothe
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from contextvars import ContextVar, Token
+from typing import Any, NamedTuple, Protocol
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from ..core.steps import Listener, Step
-from ..spans.current import SPAN, STEP, current
+from ..core.steps import Listener
+from ..spans.step import TAG
+from .step import TrackedStep
+
+# The keys under which the running step and the current span ride in a context.
+STEP = otel_context.create_key("truespan-step")
+(SPAN,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
+
+
+class Watcher(Listener, Protocol):
+    # False once its block has been left. It then hears only of work that was already under way.
+    is_watching: bool
+
+
+class Reader:
+    """Whoever reads a stream. Frameworks cancel a run whose reader has left, just as a timeout would."""
+
+    has_left = False
+
+
+class Claim(NamedTuple):
+    step: TrackedStep | None
+
 
 # Listeners for the steps that start in this context, and for all their descendants.
-watchers: ContextVar[tuple[Listener, ...]] = ContextVar("truespan-watchers", default=())
+watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("truespan-watchers", default=())
+# Once this reader has left, a step that is cancelled in this context is `interrupted`.
+reader: ContextVar[Reader | None] = ContextVar("truespan-reader", default=None)
+claim: ContextVar[Claim | None] = ContextVar("truespan-claim", default=None)
 
 
-def current_step(context: Context) -> Step | None:
-    step: Step | None = context.get(STEP)  # type: ignore[assignment]
-    if step is not None and step.span is not None and context.get(SPAN) is not step.span:
-        here = trace.get_current_span(context).get_span_context()
-        if here.trace_id != step.span.get_span_context().trace_id:
-            return None  # the application began a trace of its own
-    return step
+@contextlib.contextmanager
+def standing_for(step: TrackedStep | None) -> Iterator[None]:
+    """Other libraries' spans that start in this block stand for this step; with None, they are plumbing."""
+    token = claim.set(Claim(step))
+    try:
+        yield
+    finally:
+        restore(token)
 
 
-def context_inside(step: Step, context: Context | None = None) -> Context:
+def current_step(context: Context | None = None) -> TrackedStep | None:
+    """The innermost step, written or observed."""
+    if context is None:
+        context = otel_context.get_current()
+    step: Any = context.get(STEP)
+    span: Any = context.get(SPAN)
+    if step is not None and step.span is not None:
+        if span is step.span:
+            return step  # type: ignore[no-any-return]
+        if (
+            trace.get_current_span(context).get_span_context().trace_id
+            != step.span.get_span_context().trace_id
+        ):
+            step = None  # the application began a trace of its own
+    return nearer(step, step_of(span))
+
+
+def step_of(span: object) -> TrackedStep | None:
+    """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
+    tag = getattr(span, TAG, None)
+    return None if tag is None else tag.nearest_step()
+
+
+def nearer(step: TrackedStep | None, other: TrackedStep | None) -> TrackedStep | None:
+    return other if other is not None and (step is None or other.is_within(step)) else step
+
+
+def context_inside(step: TrackedStep, context: Context | None = None) -> Context:
     """The context for code that runs as part of a step."""
-    values = {**(current.get() if context is None else context), STEP: step}
-    if step.span is not None:
-        values[SPAN] = step.span
+    values = {**(otel_context.get_current() if context is None else context), STEP: step}
+    if (span := step.span or step.stand_in) is not None:
+        values[SPAN] = span
     return Context(values)
 
 

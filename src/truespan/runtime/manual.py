@@ -4,36 +4,42 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, TypeVar, cast, overload
 
-from opentelemetry import context as otel_context
-from opentelemetry.context import Context
-
+from ..conventions import attributes as attr
+from ..conventions.control_flow import verdict_of_exception
 from ..core import guard, settings
 from ..core.content import captured
-from ..core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict, failure, verdict_of_exception
+from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Verdict, failure
 from ..core.results import TOOL_ERROR, verdict_of_result
-from ..core.steps import Facts, Step
-from . import ambient
-from .generators import around_async_generator, around_generator
-from .tracker import live, set_output
+from ..core.steps import Attributes
+from .awaitables import call_and_follow
+from .identity import run_attributes
+from .scopes import StepScope, around_generator, async_generator_function
+from .step import TrackedStep
+from .tracker import live
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Call:
+class Block:
     """One step, as `run`, `delegation` and `tool` return it. Leaving the block normally is a success."""
 
-    def __init__(self, kind: Kind, name: str | None, facts: Facts, input: object = None) -> None:
+    def __init__(
+        self, kind: Kind, name: str | None, attributes: Callable[[], Attributes], input: object = None
+    ) -> None:
         self._kind = kind
         self._name = name
-        self._facts = facts
+        # A function, since a decorator is made before `configure()` has said what to redact and export.
+        self._attributes = attributes
         self._input = input
-        self._step: Step | None = None
+        self._scope: StepScope | None = None
         self._verdict = SUCCESS
-        self._context: Context | None = None
-        self._token: object = None
+
+    @property
+    def _step(self) -> TrackedStep | None:
+        return None if self._scope is None else self._scope.step
 
     def fail(self, reason: object = None, *, error_type: str | None = None) -> None:
         """Report a failure that was returned, not raised. The step ends with the block."""
@@ -47,51 +53,43 @@ class Call:
 
     def set_output(self, output: object) -> None:
         """Give the step's result. A tool's is read for signs of failure, and by `classify`."""
-        if self._step is None:
-            return
-        try:
-            set_output(self._step, output)
+        if (step := self._step) is not None:
+            step.set_output(output)
             if self._kind is Kind.TOOL and self._verdict is SUCCESS:
-                self._verdict = verdict_of_result(self._step.name, output)
-        except Exception as error:
-            guard.foreign_error("a step's output", error)
+                with guard.Guard("a step's output", guard.foreign_error):
+                    self._verdict = verdict_of_result(step.name, output)
 
-    def __enter__(self) -> Call:
-        if self._step is not None:
+    def __enter__(self) -> Block:
+        if self._scope is not None:
             raise RuntimeError(
                 f"this {self._kind}() is already open; call {self._kind}() once for each block"
             )
-        self._start()
-        self._token = otel_context.attach(self._context or otel_context.get_current())
+        self._scope = self._begin(self._name, self._input)
+        self._scope.resume()
         return self
 
     def __exit__(self, _type: object, exception: BaseException | None, _traceback: object) -> None:
-        ambient.restore(self._token)
-        self._finish(exception)
+        scope, self._scope = self._scope, None
+        if scope is not None:
+            scope.suspend()
+            verdict = UNKNOWN
+            with guard.Guard("ending a step"):
+                verdict = self._final_verdict(exception)
+            with guard.Guard("ending a step"):
+                if scope.step is not None:
+                    scope.step.finish(verdict)
+        self._verdict = SUCCESS
 
-    async def __aenter__(self) -> Call:
+    async def __aenter__(self) -> Block:
         return self.__enter__()
 
     async def __aexit__(self, _type: object, exception: BaseException | None, _traceback: object) -> None:
         self.__exit__(_type, exception, _traceback)
 
-    def _start(self) -> None:
-        try:
-            self._step = live.start(
-                self._kind, self._name or "", None, dict(self._facts), captured(self._input)
-            )
-            self._context = ambient.context_inside(self._step)
-        except Exception as error:
-            guard.internal_error("starting a step", error)
-
-    def _finish(self, exception: BaseException | None) -> None:
-        step, self._step, self._context = self._step, None, None
-        try:
-            if step is not None:
-                live.finish(step, self._final_verdict(exception))
-        except Exception as error:
-            guard.internal_error("ending a step", error)
-        self._verdict = SUCCESS
+    def _begin(self, name: str | None, input: object) -> StepScope:
+        with guard.Guard("starting a step"):
+            return StepScope(live.start(self._kind, name or "", None, self._attributes(), captured(input)))
+        return StepScope(None)
 
     def _final_verdict(self, exception: BaseException | None) -> Verdict:
         if exception is None:
@@ -103,51 +101,28 @@ class Call:
         """Decorate a function, a coroutine function or a generator of either sort."""
         name = self._name or getattr(function, "__name__", type(function).__name__)
 
-        def new_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-            input = _arguments(function, args, kwargs) if settings.current.capture_content else None
-            return Call(self._kind, name, self._facts, input)
+        def begin(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepScope:
+            return self._begin(
+                name, _arguments(function, args, kwargs) if settings.current.capture_content else None
+            )
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with new_call(args, kwargs) as step:
-                result = function(*args, **kwargs)
-                step.set_output(result)
-                return result
+            return call_and_follow(begin(None, args, kwargs), function, args, kwargs)
 
-        async def call_async(*args: Any, **kwargs: Any) -> Any:
-            with new_call(args, kwargs) as step:
-                result = await function(*args, **kwargs)
-                step.set_output(result)
-                return result
+        async def wait(*args: Any, **kwargs: Any) -> Any:
+            return await begin(None, args, kwargs).wait(lambda: function(*args, **kwargs))
 
-        def scope(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Resumptions:
-            return _Resumptions(new_call(args, kwargs))
+        def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            return (yield from around_generator(begin)(function, None, args, kwargs))
 
+        wrapper: Callable[..., Any] = call
         if inspect.isasyncgenfunction(function):
-            return cast(F, around_async_generator(function, scope))
-        if inspect.isgeneratorfunction(function):
-            return cast(F, around_generator(function, scope))
-        return cast(
-            F, functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
-        )
-
-
-class _Resumptions:
-    """Makes a generator's step current while the generator runs, and never while its reader does."""
-
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        call._start()
-        self._context = call._context or otel_context.get_current()
-
-    def resume(self, reader_left: bool) -> None:
-        self._token = otel_context.attach(self._context)
-
-    def suspend(self) -> None:
-        self._context = otel_context.get_current()
-        ambient.restore(self._token)
-
-    def end(self, exception: BaseException | None) -> None:
-        self._call._finish(exception)
+            wrapper = async_generator_function(begin, function)
+        elif inspect.isgeneratorfunction(function):
+            wrapper = iterate
+        elif inspect.iscoroutinefunction(function):
+            wrapper = wait
+        return cast(F, functools.wraps(function)(wrapper))
 
 
 def _arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
@@ -158,33 +133,52 @@ def _arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     return {name: value for name, value in named.items() if name not in ("self", "cls")}
 
 
-def _call_or_decorate(kind: Kind, name: Any, facts: Facts, input: object) -> Any:
-    facts = {key: value for key, value in facts.items() if value}
-    return Call(kind, None, facts)(name) if callable(name) else Call(kind, name, facts, input)
+def _block_or_decorated(kind: Kind, name: Any, attributes: Callable[[], Attributes], input: object) -> Any:
+    return Block(kind, None, attributes)(name) if callable(name) else Block(kind, name, attributes, input)
 
 
 @overload
-def run(name: str | None = None, *, conversation_id: str | None = None, input: object = None) -> Call: ...
+def run(
+    name: str | None = None,
+    *,
+    conversation_id: str | None = None,
+    input: object = None,
+    user_id: str | None = None,
+    tags: Iterable[str] | None = None,
+    metadata: Mapping[str, object] | None = None,
+) -> Block: ...
 @overload
 def run(name: F) -> F: ...
-def run(name: Any = None, *, conversation_id: str | None = None, input: object = None) -> Any:
-    """The outermost agent. If it fails, the steps still open inside it end with its reason."""
-    return _call_or_decorate(Kind.RUN, name, {"conversation_id": conversation_id}, input)
+def run(
+    name: Any = None,
+    *,
+    conversation_id: str | None = None,
+    input: object = None,
+    user_id: str | None = None,
+    tags: Iterable[str] | None = None,
+    metadata: Mapping[str, object] | None = None,
+) -> Any:
+    """The outermost agent. If it fails, the steps still open inside it end with its reason.
+
+    Of `metadata`, only the keys that `configure(metadata=...)` names are exported.
+    """
+    attributes = functools.partial(run_attributes, conversation_id or None, user_id, tags, metadata)
+    return _block_or_decorated(Kind.RUN, name, attributes, input)
 
 
 @overload
-def delegation(name: str | None = None, *, detached: bool = False, input: object = None) -> Call: ...
+def delegation(name: str | None = None, *, detached: bool = False, input: object = None) -> Block: ...
 @overload
 def delegation(name: F) -> F: ...
 def delegation(name: Any = None, *, detached: bool = False, input: object = None) -> Any:
     """An agent working for another. A `detached` one outlives a parent that fails."""
-    return _call_or_decorate(Kind.DELEGATION, name, {"detached": bool(detached)}, input)
+    return _block_or_decorated(Kind.DELEGATION, name, lambda: {attr.DETACHED: bool(detached) or None}, input)
 
 
 @overload
-def tool(name: str | None = None, *, call_id: str | None = None, input: object = None) -> Call: ...
+def tool(name: str | None = None, *, call_id: str | None = None, input: object = None) -> Block: ...
 @overload
 def tool(name: F) -> F: ...
 def tool(name: Any = None, *, call_id: str | None = None, input: object = None) -> Any:
     """A tool call."""
-    return _call_or_decorate(Kind.TOOL, name, {"call_id": call_id}, input)
+    return _block_or_decorated(Kind.TOOL, name, lambda: {attr.CALL_ID: call_id or None}, input)

@@ -19,12 +19,15 @@ from collections.abc import Hashable
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
+from ..conventions import attributes as attr
 from ..core import guard
 from ..core.content import captured
 from ..core.events import Finished, Started
 from ..core.outcomes import FAILURES, ForcedEnd, Kind, lost, read_outcome, verdict_for
-from ..core.steps import Facts, Step
-from .tracker import Tracker, live, set_output
+from ..core.steps import Attributes
+from .identity import run_attributes
+from .step import TrackedStep
+from .tracker import Tracker, live
 
 # How many ended steps and early finishes are kept to recognise their other halves.
 _REMEMBERED = 4096
@@ -38,7 +41,7 @@ class Recorder:
         # Where steps with no parent start; None means wherever `record` is called.
         self._context: Context | None = None
         self._lock = threading.RLock()
-        self._steps: dict[Hashable, Step] = {}
+        self._steps: dict[Hashable, TrackedStep] = {}
         self._early: OrderedDict[Hashable, Finished] = OrderedDict()
         self._prune_at = 2 * _REMEMBERED
 
@@ -76,12 +79,12 @@ class Recorder:
         known = self._steps.get(event.id)
         if known is not None and self._in_open_run(known):
             return
-        facts: Facts = {
-            "call_id": event.call_id,
-            "conversation_id": event.conversation_id,
-            "target": event.target,
-            "detached": event.detached or None,
-            "inferred": inferred or None,
+        attributes: Attributes = {
+            attr.CALL_ID: event.call_id,
+            **run_attributes(event.conversation_id, event.user_id, event.tags, event.metadata),
+            attr.TARGET: event.target,
+            attr.DETACHED: event.detached or None,
+            attr.INFERRED: inferred or None,
         }
         parent = self._steps.get(event.parent_id)
         context = otel_context.get_current() if self._context is None else self._context
@@ -90,7 +93,7 @@ class Recorder:
             Kind(event.kind),
             event.name,
             parent,
-            facts,
+            attributes,
             captured(event.input),
             time_ns=_time(event.time_ns),
             # The event names its parent, so the step that the caller happens to be in must not.
@@ -109,8 +112,8 @@ class Recorder:
                 self._give_up_on_start()
             return
         if step.verdict is None or step.awaits_result:
-            set_output(step, event.output)
-            step.late_facts.update(input_tokens=event.input_tokens, output_tokens=event.output_tokens)
+            step.set_output(event.output)
+            step.describe({attr.INPUT_TOKENS: event.input_tokens, attr.OUTPUT_TOKENS: event.output_tokens})
         verdict = verdict_for(read_outcome(event.outcome), event.reason, event.error_type)
         self._tracker.finish(step, verdict, _time(event.time_ns))
 
@@ -120,7 +123,7 @@ class Recorder:
             self._start(Started(event.id, Kind.TOOL, "unknown", time_ns=event.time_ns), inferred=True)
             self._finish(event)
 
-    def _in_open_run(self, step: Step | None) -> bool:
+    def _in_open_run(self, step: TrackedStep | None) -> bool:
         while step is not None and step.verdict is not None:
             step = None if step.kind is Kind.RUN else step.parent
         return step is not None

@@ -1,4 +1,8 @@
-"""What every adapter talks to: a ledger, joined to a clock, the ambient context and the span writer."""
+"""What every source of steps talks to: a ledger, joined to a clock, the ambient context and the writer.
+
+The rules for a tool's target, for a delegation whose agent never started, and for answers apply here, so
+they hold for live runs, recorded streams and other libraries' spans alike.
+"""
 
 from __future__ import annotations
 
@@ -6,24 +10,28 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import StatusCode, TracerProvider
+from opentelemetry.trace import Link, StatusCode, TracerProvider
 
-from ..core import settings, timer
-from ..core.content import captured
+from ..conventions import attributes as attr
+from ..core import answers, timer
 from ..core.forks import after_fork
+from ..core.hooks import SUPPRESSED
 from ..core.ledger import MAX_AGE_SECONDS, Ledger
-from ..core.outcomes import Kind, Outcome, Verdict, failure
-from ..core.steps import Facts, Listener, Step
-from ..core.text import name_of, text_of
-from ..spans.current import current
+from ..core.outcomes import AGENTS, INTERRUPTED, UNEXPLAINED, Kind, Outcome, Verdict, failure
+from ..core.steps import Attributes, Listener
+from ..core.text import name_of
+from ..spans.step import Writes
 from ..spans.writer import SpanWriter
 from . import ambient
+from .step import TrackedStep
 
 # How long a cancelled step waits for its cause. A dying run unwinds in milliseconds.
 HOLD_SECONDS = 0.5
 _SWEEP_SECONDS = 60.0
+_INHERITED = (attr.CONVERSATION_ID, attr.USER_ID)
 
 
 class Tracker:
@@ -33,10 +41,11 @@ class Tracker:
         self, provider: TracerProvider | None = None, clock: Callable[[], int] | None = None
     ) -> None:
         self.ledger = Ledger()
-        self.writer = SpanWriter(provider, self.finish)
+        self.writer = SpanWriter(provider)
         self.now = clock or time.time_ns
+        # They hear of every step, in this order, and before any turn does.
+        self.listeners: tuple[Listener, ...] = (self.writer,)
         self._is_live = clock is None
-        self._listeners: tuple[Listener, ...] = (self.writer,)
         self._stop_sweeping()
         after_fork(self._stop_sweeping)
 
@@ -44,58 +53,127 @@ class Tracker:
         self,
         kind: Kind | None,
         name: object,
-        parent: Step | None = None,
-        facts: Facts | None = None,
+        parent: TrackedStep | None = None,
+        attributes: Attributes | None = None,
         input: str | None = None,
         *,
         time_ns: int | None = None,
         context: Context | None = None,
-    ) -> Step:
+        writes: Writes = Writes.ALWAYS,
+        links: tuple[Link, ...] = (),
+    ) -> TrackedStep:
         """Start a step under `parent`, or under the ambient step where that is nearer.
 
         A `kind` of None is an agent: a run if it is outermost, else a delegation. `input` is captured text.
         A `context` stands in for the current one.
         """
         if context is None:
-            context = current.get()
+            context = otel_context.get_current()
         inside = ambient.current_step(context)
         if inside is not parent:
             if parent is None or (inside is not None and inside.is_within(parent)):
                 parent = inside
-            elif parent.span is not None:
-                context = trace.set_span_in_context(parent.span, context)
-        if kind is None:
-            kind = Kind.RUN if parent is None else Kind.DELEGATION
-        if facts is None:
-            facts = {}
-        listeners = self._listeners
+            elif (anchor := parent.anchor()) is not None:
+                context = trace.set_span_in_context(anchor, context)
+        if parent is not None and parent.foreign is not None:
+            if writes is Writes.IF_FAILED and _is_observed_twin(parent, kind, name):
+                parent.writes = writes
+                parent.describe(attributes or {})
+                return parent
+            if (
+                ambient.step_of(context.get(ambient.SPAN)) is not parent
+            ):  # its library does not make it current
+                context = trace.set_span_in_context(parent.foreign, context)
+        step = self.new_step(kind or agent_kind(parent), name, parent, attributes or {}, time_ns)
+        step.input, step.context = input, context
+        if writes is not Writes.ALWAYS:
+            step.writes = writes
+        if links:
+            step.links = links
+        if context.get(SUPPRESSED) or (parent is not None and not parent.listeners):
+            step.listeners = step.watchers = ()
+            step.is_counted = False
+        self.begin(step)
+        return step
+
+    def new_step(
+        self,
+        kind: Kind,
+        name: object,
+        parent: TrackedStep | None,
+        attributes: Attributes,
+        time_ns: int | None,
+    ) -> TrackedStep:
+        """A step that has not begun."""
+        start_ns = self.now() if time_ns is None else time_ns
+        step = TrackedStep(kind, name_of(name), parent, start_ns, self.listeners, attributes)
+        step.tracker = self
+        if attributes.get(attr.DETACHED):
+            step.detached = True
         watchers = ambient.watchers.get()
         if parent is not None:
-            if facts.get("conversation_id") is None and "conversation_id" in parent.facts:
-                facts["conversation_id"] = parent.facts["conversation_id"]
-            watchers += parent.listeners[1:]
+            step.caller = parent.name if parent.kind in AGENTS else parent.caller
+            for key in _INHERITED:
+                if (value := parent.attribute(key)) is not None and attributes.get(key) is None:
+                    attributes[key] = value
+            if watchers != parent.watchers:
+                watchers = tuple(dict.fromkeys(watchers + parent.watchers))
+            if watchers and (kind is Kind.RUN or _is_over(parent)):
+                # Or a job that schedules its next run from inside a turn would fill that turn for ever.
+                watchers = tuple(each for each in watchers if each.is_watching)
         if watchers:
-            listeners += tuple(dict.fromkeys(watchers))
-        start_ns = self.now() if time_ns is None else time_ns
-        step = Step(kind, name_of(name), parent, start_ns, listeners, facts, input, context)
+            step.watchers = watchers
+            step.listeners += watchers
+        return step
+
+    def begin(self, step: TrackedStep) -> None:
+        if step.kind is Kind.DELEGATION:
+            note_delegation(step)
         self.ledger.start(step)
         if self._is_live and not self._sweeping:
             self._sweep_later()
-        return step
 
-    def finish(self, step: Step, verdict: Verdict, time_ns: int | None = None) -> None:
-        if verdict.outcome is Outcome.SUCCESS and step.verdict is None:
+    def finish(self, step: TrackedStep, verdict: Verdict, time_ns: int | None = None) -> None:
+        if time_ns is None:
+            time_ns = self.now()
+        try:
+            if step.verdict is None and not verdict.forced:
+                verdict = self._judged(step, verdict, time_ns)
+        finally:
+            if self.ledger.finish(step, verdict, time_ns) and self._is_live:
+                timer.call_later(HOLD_SECONDS, partial(self.release, step))
+
+    def release(self, step: TrackedStep) -> None:
+        self.ledger.release(step)
+
+    def close(self, verdict: Verdict) -> None:
+        """End every open step with this verdict."""
+        self.ledger.close(verdict, self.now())
+
+    def infer_delegation(
+        self, target: object, parent: TrackedStep, verdict: Verdict, time_ns: int | None = None
+    ) -> None:
+        """A delegation has its span also when its agent never started. `time_ns` is when it was asked for."""
+        if parent.kind is Kind.TOOL and parent.context is not None and not parent.observed:
+            self.writer.start_span(parent)  # its span would come at its end, too late to be a parent
+        # An empty context, because whatever reveals the failure may run inside some other step.
+        attributes = {attr.INFERRED: True}
+        step = self.start(Kind.DELEGATION, target, parent, attributes, time_ns=time_ns, context=Context())
+        step.finish(verdict, parent.end_ns or None)
+
+    def _judged(self, step: TrackedStep, verdict: Verdict, time_ns: int) -> Verdict:
+        if verdict.outcome is Outcome.SUCCESS:
             # Code inside the step may have marked the current span itself.
             status = getattr(step.span, "status", None)
             if status is not None and status.status_code is StatusCode.ERROR:
                 verdict = failure(status.description)
-        held = self.ledger.finish(step, verdict, self.now() if time_ns is None else time_ns)
-        if held and self._is_live:
-            timer.call_later(HOLD_SECONDS, partial(self.ledger.release, step))
-
-    def close(self, verdict: Verdict) -> None:
-        """Force every open step to end so."""
-        self.ledger.close(verdict, self.now())
+        elif verdict.reason == UNEXPLAINED and (reader := ambient.reader.get()) and reader.has_left:
+            verdict = INTERRUPTED
+        verdict = answers.apply(step, verdict, time_ns)
+        is_failed_tool = step.kind is Kind.TOOL and verdict.failed and step.is_counted
+        if is_failed_tool and not step.has_delegated and (target := step.attribute(attr.TARGET)):
+            self.infer_delegation(target, step, verdict, time_ns)
+        return verdict
 
     def _stop_sweeping(self) -> None:
         self._sweeping = False
@@ -112,13 +190,36 @@ class Tracker:
             self._sweep_later()
 
 
-def set_output(step: Step, output: object) -> None:
-    """Measure a step's output, and keep it if capture is on."""
-    if output is not None:
-        text = output if type(output) is str else text_of(output)
-        step.output_size = len(text)
-        if settings.current.capture_content:
-            step.output = captured(text)
+def agent_kind(parent: TrackedStep | None, *, under_chains: bool = False) -> Kind:
+    """An agent is a delegation if it works inside another step. Another library's chain may yet prove one."""
+    while parent is not None and parent.kind is Kind.PLUMBING and not (under_chains and parent.may_be_run):
+        parent = parent.parent
+    return Kind.RUN if parent is None else Kind.DELEGATION
+
+
+def note_delegation(agent: TrackedStep) -> None:
+    """The tool in which an agent starts hands work to that agent."""
+    tool = agent.owner()
+    if tool is None or tool.kind is not Kind.TOOL or not agent.is_counted:
+        return
+    tool.has_delegated = True
+    if not tool.attribute(attr.TARGET):
+        tool.hands_to(agent.name)
+    if not tool.attribute(attr.TRANSFER_MODE) and not agent.attribute(attr.INFERRED):
+        tool.describe({attr.TRANSFER_MODE: attr.PASS_CONTROL if agent.detached else attr.RETURN_TO_CALLER})
+
+
+def _is_over(step: TrackedStep | None) -> bool:
+    while step is not None and step.registry is None:
+        step = step.parent
+    return step is None
+
+
+def _is_observed_twin(observed: TrackedStep, kind: Kind | None, name: object) -> bool:
+    """Whether another library's span for this very call started before the integration heard of it."""
+    same_kind = observed.kind is kind or (observed.kind in AGENTS and (kind is None or kind in AGENTS))
+    is_fresh = observed.writes is Writes.NEVER and observed.verdict is None and not observed.holds_work
+    return same_kind and is_fresh and observed.is_counted and observed.name == name
 
 
 # The steps of this process.

@@ -10,9 +10,10 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
+from ..conventions.control_flow import verdict_of_exception
 from ..core import guard
 from ..core.forks import after_fork
-from ..core.outcomes import ForcedEnd, Outcome, Verdict, lost, verdict_of_exception
+from ..core.outcomes import ForcedEnd, Outcome, Verdict, lost
 from ..core.reasons import shortened
 from ..repair.processor import end_open_spans
 from ..runtime.tracker import live

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from opentelemetry import trace
@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from ..core import guard, settings
 from ..repair.processor import DelegationSpanProcessor
-from ..runtime import frameworks
+from ..runtime import registry
 from ..runtime.tracker import live
 from ..spans import sdk
 from . import exits, journalling, processors
@@ -31,6 +31,10 @@ class Options(TypedDict, total=False):
     success_is_ok: bool
     cancelled_is_error: bool
     handle_sigterm: bool
+    metadata: Collection[str]
+    node_spans: bool
+    still_running_after: float | None
+    disabled_integrations: Collection[str]
 
 
 _given: dict[str, Any] = {}
@@ -62,14 +66,14 @@ def instrument(
         if isinstance(provider, TracerProvider):
             journalling.set_up(provider)
         exits.install(settings.current.handle_sigterm)
-        frameworks.install()
+        registry.enable(for_all=True)
 
 
 def uninstrument() -> None:
     """Stop tracing frameworks, undo every patch and reset the options. Steps that are open still end."""
     global _given
     with lock:
-        frameworks.uninstall()
+        registry.disable()
         exits.uninstall()
         journalling.remove()
         live.writer.use(None)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import random
 from typing import Any
 
-from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, SpanContext, Status
 
 from ..conventions import attributes as attr
 from ..core.outcomes import Verdict
-from . import ending, sdk
+from . import ending
 
 # Not the `random` module's own generator: drawing from that would change a seeded application's results.
 _ids = random.SystemRandom()
@@ -48,26 +48,6 @@ def copy_of(span: ReadableSpan, **changes: Any) -> ReadableSpan:
     copy.dropped_events = span.dropped_events
     copy.dropped_links = span.dropped_links
     return copy
-
-
-def ended_copy(span: ReadableSpan, verdict: Verdict, time_ns: int) -> ReadableSpan:
-    """An open span as it would be had it ended so."""
-    time_ns = max(time_ns, span.start_time or 0)
-    events = list(span.events)
-    if ending.shows_as_error(verdict) and (event := ending.report_exception(span, verdict, time_ns)):
-        events.append(Event(attr.EXCEPTION_EVENT, event, time_ns))
-    attributes = {**(span.attributes or {}), **ending.verdict_attributes(verdict)}
-    return copy_of(
-        span, attributes=attributes, events=events, status=ending.status_of(verdict), end_time=time_ns
-    )
-
-
-def overwrite(span: ReadableSpan, ended: ReadableSpan) -> None:
-    """Give a span the ending of its `ended_copy`, for the processors that have yet to see it."""
-    sdk.keep_attributes(span, ended.attributes or {})
-    sdk.replace_status(span, ended.status)
-    for event in ended.events[len(span.events) :]:
-        sdk.keep_event(span, event)
 
 
 def late_record(span: ReadableSpan, verdict: Verdict) -> ReadableSpan:

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from opentelemetry.trace import Span, Status, StatusCode
 
 from ..conventions import attributes as attr
 from ..core import settings
-from ..core.outcomes import SUCCESS, Outcome, Verdict, type_name
+from ..core.outcomes import SUCCESS, Outcome, Verdict, shows_as_error, type_name
 from ..core.text import MAX_VALUE_BYTES, capped, printable, redacted
 from . import sdk
-
-# The attribute of a live span that holds the function by which the ledger ends it, for one of ours.
-OWNER = "_truespan_owner"
 
 _UNSET = Status(StatusCode.UNSET)
 _OK = Status(StatusCode.OK)
 _SUCCEEDED: dict[str, Any] = {attr.OUTCOME: Outcome.SUCCESS.value}
 _STACK_FRAMES = 12
+_FRAME = re.compile(r'[ |]+File "')
+_GROUP_MARGIN = re.compile(r"^ +\| ?", re.MULTILINE)
 _STACK_PART_BYTES = 600
 
 
@@ -31,12 +33,6 @@ def verdict_attributes(verdict: Verdict) -> dict[str, Any]:
     if verdict.error_type is not None and shows_as_error(verdict):
         attributes[attr.ERROR_TYPE] = verdict.error_type
     return attributes
-
-
-def shows_as_error(verdict: Verdict) -> bool:
-    if verdict.outcome is Outcome.CANCELLED:
-        return settings.current.cancelled_is_error
-    return verdict.outcome is Outcome.ERROR
 
 
 def status_of(verdict: Verdict) -> Status:
@@ -56,11 +52,20 @@ def exception_attributes(verdict: Verdict) -> dict[str, Any]:
         attr.EXCEPTION_MESSAGE: redacted(message) if message else verdict.reason,
     }
     if exception.__traceback__ is not None:
-        # Capped part by part, so that a huge message cannot push out the frames.
-        parts = traceback.format_exception(exception, limit=-_STACK_FRAMES)
-        stack = "".join(redacted(part, _STACK_PART_BYTES) for part in parts)
+        stack = "".join(_stack_parts(exception))
         attributes[attr.EXCEPTION_STACKTRACE] = capped(stack, MAX_VALUE_BYTES, keep_end=True)
     return attributes
+
+
+def _stack_parts(exception: BaseException) -> Iterator[str]:
+    """Each frame and each message is capped apart, so that a huge message cannot push out the frames.
+
+    `traceback` splits notes, and a group's messages, into lines. `redact` has to see each of those whole.
+    """
+    parts = traceback.format_exception(exception, limit=-_STACK_FRAMES)
+    for is_frame, run in itertools.groupby(parts, lambda part: bool(_FRAME.match(part))):
+        for part in run if is_frame else ["".join(run)]:
+            yield redacted(_GROUP_MARGIN.sub("", part), _STACK_PART_BYTES)
 
 
 def report_exception(span: Any, verdict: Verdict, time_ns: int) -> dict[str, Any] | None:
@@ -95,10 +100,9 @@ def end_span(
     try:
         essential = _SUCCEEDED if verdict is SUCCESS else verdict_attributes(verdict)
         attributes = {**more, **essential} if more else essential
-        if not sdk.add_clean_attributes(span, attributes):
-            span.set_attributes(attributes)
-            if getattr(span, "dropped_attributes", 0):
-                sdk.keep_attributes(span, {**essential, **(identity or {})})
+        span.set_attributes(attributes)
+        if getattr(span, "dropped_attributes", 0):
+            sdk.keep_attributes(span, {**essential, **(identity or {})})
         if verdict is SUCCESS and not settings.current.success_is_ok:
             return
         status = status_of(verdict)

@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.trace import Status, StatusCode
 
 from ..core import guard
@@ -20,21 +21,49 @@ def _moved(what: str) -> None:
     guard.warn_once("truespan: this version of the OpenTelemetry SDK does not let us %s", what)
 
 
-def add_clean_attributes(span: Any, attributes: Mapping[str, Any]) -> bool:
-    """Set attributes that are known to be valid, if no limit can apply. False means that nothing was done.
+def attributes_of(span: Any) -> Mapping[str, Any]:
+    """A span's attributes, to read at once and not to keep.
 
-    `set_attributes` checks each value again, which is a fifth of what ending a step costs.
+    The processor looks at every span in the process twice, and through `span.attributes` that alone is
+    over half of the 10% that it may add.
     """
     try:
-        held = span._attributes
-        if span._end_time is not None or held.max_value_len is not None:
-            return False
-        if held.maxlen is not None and len(held._dict) + len(attributes) > held.maxlen:
-            return False
-        held._dict.update(attributes)
+        return span._attributes._dict  # type: ignore[no-any-return]
+    except AttributeError:  # a copy holds a plain dict
+        return span.attributes or {}
+
+
+def overwrite(ended: Any, copy: Any) -> None:
+    """Make an ended span like its amended copy, for the processors that have yet to see it.
+
+    A processor beside the others has no public way to change what they export.
+    """
+    from opentelemetry.sdk.util import BoundedList
+
+    try:
+        attributes = BoundedAttributes(None, copy.attributes)
+        attributes.dropped = ended.dropped_attributes
+        events = BoundedList.from_seq(None, copy.events)
+        events.dropped = ended.dropped_events
+        ended._attributes, ended._events, ended._status = attributes, events, copy.status
+        if copy.links:
+            ended._links = copy.links
     except AttributeError:
-        return False
-    return True
+        _moved("amend another library's span")
+
+
+def calls_in_order(span: Any, processor: object) -> bool:
+    """Whether the SDK calls this processor itself, on the ending thread, and so holds no lock meanwhile."""
+    from opentelemetry.sdk.trace import SynchronousMultiSpanProcessor
+
+    multi = _multi_processor(span)
+    return type(multi) is SynchronousMultiSpanProcessor and processor in members_of(multi)
+
+
+def destination_of(tracer: object) -> object:
+    """What all tracers of one SDK provider share. A tracer made before the provider was set is a proxy."""
+    direct = getattr(tracer, "span_processor", None)
+    return direct or getattr(getattr(tracer, "_tracer", None), "span_processor", None)
 
 
 def keep_attributes(span: Any, attributes: Mapping[str, Any]) -> None:

@@ -12,8 +12,8 @@ from ..core import settings
 from ..core.content import captured
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
 from ..core.results import TOOL_ERROR, verdict_of_result
-from ..core.steps import Facts, Step
-from ..runtime.tracker import set_output
+from ..core.steps import Attributes
+from ..runtime.step import TrackedStep
 from .reader import Event, Reader, Recent, UnknownType, count, identifier
 from .timing import StreamTracker
 
@@ -24,13 +24,13 @@ _SAYS_NOTHING = re.compile(
 )
 _SNAKE = re.compile(r"_([a-z])")
 _OUTCOMES = {"success": SUCCESS, "interrupt": INTERRUPTED, "suspended": INTERRUPTED, "cancelled": INTERRUPTED}
-_USAGE = {"input_tokens": "inputTokens", "output_tokens": "outputTokens"}
+_USAGE = {attr.INPUT_TOKENS: "inputTokens", attr.OUTPUT_TOKENS: "outputTokens"}
 _MAX_ARGUMENT_PIECES = 100_000
 
 
 @dataclass(slots=True)
 class _Call:
-    step: Step
+    step: TrackedStep
     arguments: list[str] = field(default_factory=list)
 
 
@@ -38,7 +38,7 @@ class _Call:
 class _Result:
     """A result that waits for a later event to say that it was a failure."""
 
-    step: Step
+    step: TrackedStep
     message_id: object
     content: object
     time_ns: int
@@ -47,9 +47,9 @@ class _Result:
 class AgUiReader(Reader):
     def __init__(self, tracker: StreamTracker) -> None:
         super().__init__(tracker)
-        self._run: Step | None = None
+        self._run: TrackedStep | None = None
         self._run_id: object = None
-        self._subagents: dict[str, Step] = {}
+        self._subagents: dict[str, TrackedStep] = {}
         self._calls: dict[str, _Call] = {}
         self._last_call_id: str | None = None
         self._results: dict[str, _Result] = {}
@@ -104,23 +104,23 @@ class AgUiReader(Reader):
         self.close()
         self._owner(event)
 
-    def _owner(self, event: Event, key: str = "subagentRunId") -> Step:
+    def _owner(self, event: Event, key: str = "subagentRunId") -> TrackedStep:
         """The sub-agent or the run that an event belongs to. The run's start may have been missed."""
         if self._run is None:
             self._run_id = event.get("runId")
-            facts = {
-                "conversation_id": event.get("threadId"),
-                "inferred": event["type"] != "RUN_STARTED" or None,
+            attributes = {
+                attr.CONVERSATION_ID: event.get("threadId"),
+                attr.INFERRED: event["type"] != "RUN_STARTED" or None,
             }
-            self._run = self._tracker.start(None, self._run_id or "unknown", None, facts)
+            self._run = self._tracker.start(None, self._run_id or "unknown", None, attributes)
         return self._subagents.get(str(event.get(key)), self._run)
 
     def _run_ended(self, event: Event) -> None:
         # Some producers follow an error with a finish, which is no second run.
         if self._run is not None or event["type"] == "RUN_ERROR":
             run = self._owner(event)
-            run.late_facts.update(_usage(event.get("usage")))
-            set_output(run, event.get("result"))
+            run.end_attributes.update(_usage(event.get("usage")))
+            run.set_output(event.get("result"))
             self._end_run(_verdict(event))
 
     def _end_run(self, verdict: Verdict) -> None:
@@ -140,10 +140,10 @@ class AgUiReader(Reader):
         parent = self._owner(event, "parentSubagentRunId")
         if carrier := self._calls.get(str(event.get("parentToolCallId"))):
             parent = carrier.step
-            parent.late_facts["target"] = name
-        facts = {"inferred": event["type"] != "SUBAGENT_STARTED" or None}
+            parent.end_attributes[attr.TARGET] = name
+        attributes = {attr.INFERRED: event["type"] != "SUBAGENT_STARTED" or None}
         self._subagents[subagent_id] = self._tracker.start(
-            Kind.DELEGATION, name, parent, facts, captured(event.get("description"))
+            Kind.DELEGATION, name, parent, attributes, captured(event.get("description"))
         )
 
     def _subagent_ended(self, event: Event) -> None:
@@ -152,7 +152,7 @@ class AgUiReader(Reader):
             self._subagent_started(event)
         step = self._subagents[subagent_id]
         self._end_results(step)
-        set_output(step, event.get("result"))
+        step.set_output(event.get("result"))
         self._tracker.finish_last(step, _verdict(event))
 
     def _call_continued(self, event: Event) -> None:
@@ -172,9 +172,9 @@ class AgUiReader(Reader):
 
     def _start_call(self, call_id: str, event: Event) -> _Call:
         name = event.get("toolCallName")
-        facts = {"call_id": call_id, "inferred": name is None or None}
+        attributes = {attr.CALL_ID: call_id, attr.INFERRED: name is None or None}
         step = self._tracker.start(
-            Kind.TOOL, name or self._tool_names.get(call_id, "unknown"), self._owner(event), facts
+            Kind.TOOL, name or self._tool_names.get(call_id, "unknown"), self._owner(event), attributes
         )
         self._tool_names.add(call_id, step.name)
         call = self._calls[call_id] = _Call(step)
@@ -184,9 +184,9 @@ class AgUiReader(Reader):
         call_id, content = identifier(event, "toolCallId"), event.get("content")
         call = self._calls.get(call_id) or self._start_call(call_id, event)
         _keep_arguments(call)
-        set_output(call.step, content)
+        call.step.set_output(content)
         if self._clock.is_estimate():
-            call.step.late_facts["estimated_time"] = True
+            call.step.end_attributes[attr.ESTIMATED_TIME] = True
         self._results.setdefault(
             call_id, _Result(call.step, event.get("messageId"), content, self._clock.now())
         )
@@ -218,7 +218,7 @@ class AgUiReader(Reader):
                 elif call := self._calls.get(call_id):
                     self._tracker.finish(call.step, verdict)
 
-    def _end_results(self, within: Step | None = None) -> None:
+    def _end_results(self, within: TrackedStep | None = None) -> None:
         for call_id, result in list(self._results.items()):
             if within is None or result.step.is_within(within):
                 self._end_result(call_id)
@@ -249,7 +249,7 @@ def _keep_arguments(call: _Call) -> None:
         step.span.set_attribute(attr.BY_KIND[Kind.TOOL][2], captured(text))
 
 
-def _usage(entries: object) -> Facts:
+def _usage(entries: object) -> Attributes:
     models = (
         [_camel_case(each) for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
     )

@@ -11,11 +11,12 @@ import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ..conventions import attributes as attr
 from ..conventions.decoding import revived, verdict_of_error
 from ..conventions.langchain import markers, messages
 from ..core import settings
 from ..core.outcomes import SUCCESS, ForcedEnd, Kind, Outcome, Verdict, failure, lost
-from ..core.results import field
+from ..core.values import field
 from ..integrations.langchain.runs import Run
 from ..integrations.langchain.tree import RunTree, has_node_tag
 from .langchain_js import Lineage
@@ -143,7 +144,7 @@ class LangChainReader(Reader):
         if run_type == "tool":
             self._name_delegation(run, _arguments(data.get("input")))
             if run.step is not None and run.call_id is None:
-                run.step.late_facts["call_id"] = _text(data.get("tool_call_id"))
+                run.step.end_attributes[attr.CALL_ID] = _text(data.get("tool_call_id"))
         elif not run.is_node and type(output) is dict and output.get(_PAUSE):
             self._paused(run)
         if run.members is not None:
@@ -220,7 +221,7 @@ class LangChainReader(Reader):
             run_id, parent and parent.id, markers.UNNAMED_GRAPH, (), metadata, None, True
         )
         if run is not None and run.step is not None and run.graph is not None:
-            run.step.late_facts["inferred"] = run.graph.has_gaps = True
+            run.step.end_attributes[attr.INFERRED] = run.graph.has_gaps = True
             if parent is not None and parent.name == markers.TASK_TOOL and parent.step is run.step.parent:
                 parent.delegation = run.step  # that tool does nothing else, so its end is the agent's
         self._note_top(run)
@@ -230,7 +231,7 @@ class LangChainReader(Reader):
         """An end repeats most of what its start said."""
         run = None if run_id in self._seen else self._started(event, run_type, run_id)
         if run is not None and run.step is not None:
-            run.step.late_facts.update(inferred=True, estimated_time=True)
+            run.step.end_attributes.update({attr.INFERRED: True, attr.ESTIMATED_TIME: True})
         return run
 
     def _name_delegation(self, tool: Run, arguments: object) -> None:
@@ -240,11 +241,11 @@ class LangChainReader(Reader):
             target
             and step
             and step.verdict is None
-            and not (step.facts.get("target") or "target" in step.late_facts)
+            and not (step.start_attributes.get(attr.TARGET) or attr.TARGET in step.end_attributes)
         ):
-            step.late_facts["target"] = target
+            step.end_attributes[attr.TARGET] = target
             tool.delegation = self._tracker.start(
-                Kind.DELEGATION, target, step, {"inferred": True}, time_ns=step.start_ns
+                Kind.DELEGATION, target, step, {attr.INFERRED: True}, time_ns=step.start_ns
             )
 
     # Runs that get no closing event.

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..conventions import attributes as attr
 from ..core.outcomes import SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
 from ..core.results import TOOL_ERROR, verdict_of_result
-from ..core.steps import Step
-from ..runtime.tracker import set_output
+from ..runtime.step import TrackedStep
 from .reader import MAX_OPEN_RUNS, Event, Reader, Recent, UnknownType, count, identifier
 from .timing import StreamTracker
 
 _USAGE = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cache_read_tokens": "cache_read_tokens",
-    "cache_write_tokens": "cache_creation_tokens",
+    attr.INPUT_TOKENS: "input_tokens",
+    attr.OUTPUT_TOKENS: "output_tokens",
+    attr.CACHE_READ_TOKENS: "cache_read_tokens",
+    attr.CACHE_WRITE_TOKENS: "cache_creation_tokens",
 }
 
 
 @dataclass(slots=True)
 class _Run:
-    step: Step
-    calls: dict[str, Step] = field(default_factory=dict)
+    step: TrackedStep
+    calls: dict[str, TrackedStep] = field(default_factory=dict)
     # When the model last spoke, which it does only once the calls before are over.
     spoke_ns: int = 0
 
@@ -57,7 +57,7 @@ class ProgressReader(Reader):
             self._finish_run(run_id, failure(event.get("message")))
         elif kind == "finished":
             if isinstance(usage := event.get("usage"), dict):
-                run.step.late_facts.update((fact, count(usage.get(key))) for fact, key in _USAGE.items())
+                run.step.end_attributes.update((fact, count(usage.get(key))) for fact, key in _USAGE.items())
             self._finish_run(run_id, SUCCESS)
 
     def close(self) -> None:
@@ -67,9 +67,12 @@ class ProgressReader(Reader):
     def _start_run(self, run_id: str, event: Event) -> _Run:
         if len(self._open) >= MAX_OPEN_RUNS:
             self._finish_run(next(iter(self._open)), lost(ForcedEnd.MAX_AGE))
-        facts = {"conversation_id": event.get("thread"), "inferred": event["kind"] != "started" or None}
+        attributes = {
+            attr.CONVERSATION_ID: event.get("thread"),
+            attr.INFERRED: event["kind"] != "started" or None,
+        }
         run = self._open[run_id] = _Run(
-            self._tracker.start(None, event.get("agent") or "unknown", None, facts)
+            self._tracker.start(None, event.get("agent") or "unknown", None, attributes)
         )
         return run
 
@@ -84,11 +87,11 @@ class ProgressReader(Reader):
         run.calls = {key: call for key, call in run.calls.items() if call.awaits_result}
         self._ended.add(run_id, run)
 
-    def _start_call(self, run: _Run, event: Event) -> Step:
+    def _start_call(self, run: _Run, event: Event) -> TrackedStep:
         call_id = identifier(event, "call")
-        facts = {"call_id": call_id, "inferred": event["kind"] != "tool_call" or None}
+        attributes = {attr.CALL_ID: call_id, attr.INFERRED: event["kind"] != "tool_call" or None}
         call = run.calls[call_id] = self._tracker.start(
-            Kind.TOOL, event.get("tool") or "unknown", run.step, facts
+            Kind.TOOL, event.get("tool") or "unknown", run.step, attributes
         )
         return call
 
@@ -98,7 +101,7 @@ class ProgressReader(Reader):
             return
         call = call or self._start_call(run, event)
         output, success = event.get("output"), event.get("success")
-        set_output(call, output)
+        call.set_output(output)
         if success is True:
             self._tracker.finish(call, verdict_of_result(call.name, output))
         else:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+from typing import Any, cast
 
 from opentelemetry.context import Context
 from opentelemetry.trace import TracerProvider
 
-from ..core.outcomes import ForcedEnd, Kind, Outcome, Verdict, inherited, lost
-from ..core.steps import Facts, Step
+from ..conventions import attributes as attr
+from ..core.outcomes import ForcedEnd, Outcome, Verdict, inherited, lost
+from ..runtime.step import TrackedStep
 from ..runtime.tracker import Tracker
 
 # Keeps the events of a recording in order, where nothing says how far apart they were.
@@ -64,27 +66,16 @@ class StreamTracker(Tracker):
         # What the stream's outermost steps are inside of.
         self.context = context
 
-    def start(
-        self,
-        kind: Kind | None,
-        name: object,
-        parent: Step | None = None,
-        facts: Facts | None = None,
-        input: str | None = None,
-        *,
-        time_ns: int | None = None,
-        context: Context | None = None,
-    ) -> Step:
-        context = self.context if context is None else context
-        step = super().start(kind, name, parent, facts, input, time_ns=time_ns, context=context)
+    def start(self, *args: Any, context: Context | None = None, **kwargs: Any) -> TrackedStep:
+        step = super().start(*args, context=self.context if context is None else context, **kwargs)
         # Whether a pipe is paced may only show later.
         if not self.clock.uses_arrival and self.clock.is_estimate():
-            step.late_facts["estimated_time"] = True
+            step.end_attributes[attr.ESTIMATED_TIME] = True
         return step
 
-    def finish(self, step: Step, verdict: Verdict, time_ns: int | None = None) -> None:
+    def finish(self, step: TrackedStep, verdict: Verdict, time_ns: int | None = None) -> None:
         if self.clock.is_estimate():
-            step.late_facts["estimated_time"] = True
+            step.end_attributes[attr.ESTIMATED_TIME] = True
         if verdict.forced and verdict.outcome is Outcome.UNKNOWN:
             # No timer ends a held step here, and its cancellation says more of its descendants.
             holder = step.holder
@@ -96,15 +87,15 @@ class StreamTracker(Tracker):
 
     def close(self, verdict: Verdict) -> None:
         for step in reversed(self.ledger.oldest()):
-            self.finish(step, verdict)
+            self.finish(cast(TrackedStep, step), verdict)
 
-    def finish_last(self, step: Step, verdict: Verdict) -> None:
+    def finish_last(self, step: TrackedStep, verdict: Verdict) -> None:
         """End a step that has the last word: no event will come for what is open beneath it."""
         self.give_up_beneath(step, verdict)
         self.finish(step, verdict)
         self.ledger.release(step)
 
-    def give_up_beneath(self, step: Step, verdict: Verdict) -> None:
+    def give_up_beneath(self, step: TrackedStep, verdict: Verdict) -> None:
         """End what would run on beneath a step that is about to end so."""
         if inherited(verdict) is None:
             beneath = list(step.children)

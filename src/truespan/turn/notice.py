@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..core import guard
+from ..core import guard, settings
+from ..core.hooks import call_hook
 from ..core.outcomes import Kind
 from ..core.reasons import NO_REASON
-from ..core.results import field
 from ..core.text import WITHHELD, redacted
+from ..core.values import field
 from .attempts import specialist
 from .labels import words_of
 from .rows import Row
@@ -50,6 +51,8 @@ class Given(NamedTuple):
 def check_wording(wording: object) -> None:
     if wording is not None and not callable(wording):
         raise TypeError(f"wording must be a function of the step, not {type(wording).__name__}")
+    if wording is not None:
+        settings.warn_if_async("wording", wording)
 
 
 def _shown_text(answer: object) -> str:
@@ -101,7 +104,7 @@ def _sentence(row: Row, wording: Wording | None) -> str:
     sentence = form.format(name=row.name, reason=" ".join((row.reason or NO_REASON).split()).rstrip("."))
     if wording is not None:
         try:
-            worded = wording(row)
+            worded = call_hook(wording, row)
             if worded is not None and not isinstance(worded, str):
                 raise TypeError(f"wording returned {type(worded).__name__}, not str")
         except Exception as error:

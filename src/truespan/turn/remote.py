@@ -6,25 +6,20 @@ import subprocess
 from dataclasses import replace
 from typing import NoReturn
 
+from opentelemetry import context as otel_context
 from opentelemetry import propagate
+from opentelemetry.context import Context
 
+from ..conventions import attributes as attr
+from ..conventions.control_flow import verdict_of_exception
 from ..core import guard, timer
-from ..core.outcomes import (
-    AGENTS,
-    ForcedEnd,
-    Kind,
-    Outcome,
-    Verdict,
-    failure,
-    verdict_for,
-    verdict_of_exception,
-)
-from ..core.steps import Step
-from ..runtime.manual import Call
+from ..core.outcomes import AGENTS, ForcedEnd, Kind, Outcome, Verdict, failure, verdict_for
+from ..runtime.manual import Block
+from ..runtime.step import TrackedStep
 from ..runtime.tracker import live
 from . import carriers
 from .report import read
-from .row_store import Board
+from .row_store import RowStore
 from .rows import Row
 
 _NO_REPORT = Verdict(Outcome.UNKNOWN, "the worker sent no report")
@@ -32,7 +27,7 @@ _NO_REPORT = Verdict(Outcome.UNKNOWN, "the worker sent no report")
 
 def remote(
     name: str, *, timeout: float | None = None, detached: bool = False, input: object = None
-) -> RemoteCall:
+) -> RemoteBlock:
     """A delegation to a worker, as a `with` or `async with` block. Without a report it is `unknown`.
 
     After `timeout` seconds it is an `error`, even while the block still waits. The block is not interrupted.
@@ -41,15 +36,16 @@ def remote(
         raise TypeError(f"remote() takes the specialist's name, not {type(name).__name__}")
     if timeout is not None and not (isinstance(timeout, (int, float)) and 0 < timeout < 1e9):
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    return RemoteCall(name, timeout, detached, input)
+    return RemoteBlock(name, timeout, detached, input)
 
 
-class RemoteCall(Call):
+class RemoteBlock(Block):
     def __init__(self, name: str, timeout: float | None, detached: bool, input: object) -> None:
-        super().__init__(Kind.DELEGATION, name, {"detached": True} if detached else {}, input)
+        super().__init__(Kind.DELEGATION, name, lambda: {attr.DETACHED: bool(detached) or None}, input)
         self._timeout = timeout
         self._reported = _NO_REPORT
         self._used = False
+        self._context: Context | None = None
         self._counted: set[str] = set()
 
     @property
@@ -85,9 +81,9 @@ class RemoteCall(Call):
         if self._reported.outcome is Outcome.SUCCESS and own and own[-1].failed:
             self._reported = failure(own[-1].reason)  # the worker wrote itself as a `delegation()`
         self._count_failures(step, rows)
-        for board in step.listeners:
-            if isinstance(board, Board) and (top := board.id_of(step)):
-                board.put(
+        for store in step.listeners:
+            if isinstance(store, RowStore) and (top := store.id_of(step)):
+                store.put(
                     replace(
                         row,
                         id=f"{top}/{row.id}",
@@ -96,22 +92,23 @@ class RemoteCall(Call):
                     for row in rows
                 )
 
-    def __enter__(self) -> RemoteCall:
+    def __enter__(self) -> RemoteBlock:
         if self._used:
             raise RuntimeError("this remote() has been used; call remote() once for each block")
         self._used = True
         super().__enter__()
+        self._context = otel_context.get_current()
         if self._timeout is not None:
             timer.call_weakly(self._timeout, self._give_up)
         return self
 
-    async def __aenter__(self) -> RemoteCall:
+    async def __aenter__(self) -> RemoteBlock:
         return self.__enter__()
 
     def __call__(self, function: object) -> NoReturn:
         raise TypeError("remote() is no decorator, since its block has to merge the worker's report")
 
-    def _count_failures(self, step: Step, rows: list[Row]) -> None:
+    def _count_failures(self, step: TrackedStep, rows: list[Row]) -> None:
         """So that the caller's run span shows an answer built on a hand-off that failed in the worker."""
         failures = [row for row in rows if row.failed and row.id not in self._counted]
         self._counted.update(row.id for row in failures)

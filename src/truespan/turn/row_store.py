@@ -8,8 +8,10 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from ..conventions import attributes as attr
 from ..core import guard
 from ..core.forks import after_fork
+from ..core.hooks import call_hook
 from ..core.outcomes import ForcedEnd, Kind, Outcome, Verdict, inherited
 from ..core.steps import Step
 from ..core.text import name_of
@@ -17,12 +19,15 @@ from .labels import query_of
 from .rows import Row
 
 
-class Board:
+class RowStore:
     def __init__(self, on_change: Callable[[Row], object] | None = None) -> None:
         self._on_change = on_change
         # Re-entrant, because the garbage collector ends steps at any moment.
         self._lock = threading.RLock()
         self._rows: dict[str, Row] = {}
+        # The rows of plumbing and healthy nodes. They keep a step's place until it shows what it is.
+        self._hidden: set[str] = set()
+        self.is_watching = True
         self._open: dict[Step, None] = {}
         # By `id(step)`, since holding an ended step would hold its span too.
         self._ids: dict[int, str] = {}
@@ -43,12 +48,13 @@ class Board:
 
     @property
     def idle(self) -> bool:
-        return bool(self._rows) and not self._open
+        return bool(self.changes) and not self._open
 
     def rows(self) -> list[Row]:
         """In the order of their starts, so a parent is before its children."""
         with self._lock:
-            return list({**self._rows, **{row.id: row for row in self._held()}}.values())
+            rows = {**self._rows, **{row.id: row for row in self._held()}}.values()
+            return [self._shown(row) for row in rows if row.id not in self._hidden]
 
     def started(self, step: Step) -> None:
         if self._inherited:
@@ -57,8 +63,11 @@ class Board:
             row_id = self._ids[id(step)] = self.new_id()
             parent_id = self.id_of(step.parent)
             self._open[step] = None
+            if not _has_row(step):
+                self._hidden.add(row_id)
+            agent_id = self._shown_id(parent_id)
             if step.kind is Kind.MODEL:
-                self._replies[parent_id] = row_id
+                self._replies[agent_id] = row_id
             row = Row(
                 id=row_id,
                 parent_id=parent_id,
@@ -67,15 +76,18 @@ class Board:
                 start_ns=step.start_ns,
                 query=query_of(step.kind, step.name, step.input),
                 detached=step.detached,
-                target=_fact(step, "target"),
-                call_id=_fact(step, "call_id"),
-                reply_id=self._replies.get(parent_id) if step.kind is Kind.TOOL else None,
+                target=_text(step, attr.TARGET),
+                call_id=_text(step, attr.CALL_ID),
+                reply_id=self._replies.get(agent_id) if step.kind is Kind.TOOL else None,
             )
-            self._store(row)
-        self._tell(row)
+            is_shown = self._keep(row)
+        if is_shown:
+            self._tell(row)
 
     def ended(self, step: Step) -> None:
         if step.verdict is not None and step in self._open:
+            if _has_row(step):
+                self._hidden.discard(self._ids[id(step)])
             self.put([self._ended_row(step, step.verdict, step.end_ns)], closing=step)
 
     def late(self, step: Step, verdict: Verdict, time_ns: int) -> None:
@@ -88,7 +100,7 @@ class Board:
     def put(self, rows: Iterable[Row], closing: Step | None = None) -> None:
         """Add rows, or replace those with the same ids."""
         with self._lock:
-            changed = [row for row in rows if not self._inherited and self._store(row)]
+            changed = [row for row in rows if not self._inherited and self._keep(row)]
             if closing is not None:
                 self._open.pop(closing, None)
         self.wake()
@@ -97,7 +109,7 @@ class Board:
 
     def announce_held(self) -> None:
         with self._lock:
-            changed = [row for row in self._held() if self._store(row)]
+            changed = [row for row in self._held() if self._keep(row)]
         for row in changed:
             self._tell(row)
 
@@ -121,28 +133,40 @@ class Board:
     def _ended_row(self, step: Step, verdict: Verdict, time_ns: int) -> Row:
         return replace(
             self._rows[self._ids[id(step)]],
+            kind=step.kind,
+            name=step.name,
             outcome=verdict.outcome,
             reason=verdict.reason,
             forced_end=verdict.forced,
             end_ns=max(time_ns, step.start_ns),
             output=step.output,
             output_size=step.output_size,
-            target=_fact(step, "target"),
-            call_id=_fact(step, "call_id"),
+            target=_text(step, attr.TARGET),
+            call_id=_text(step, attr.CALL_ID),
         )
 
-    def _store(self, row: Row) -> bool:
+    def _keep(self, row: Row) -> bool:
         if self._rows.get(row.id) == row:
             return False
         self._rows[row.id] = row
-        self.changes.append(row)
+        if row.id in self._hidden:
+            return False
+        self.changes.append(self._shown(row))
         return True
+
+    def _shown_id(self, row_id: str | None) -> str | None:
+        while row_id in self._hidden:
+            row_id = self._rows[row_id].parent_id
+        return row_id
+
+    def _shown(self, row: Row) -> Row:
+        return replace(row, parent_id=self._shown_id(row.parent_id)) if row.parent_id in self._hidden else row
 
     def _tell(self, row: Row) -> None:
         self.wake()
         if self._on_change is not None:
             try:
-                self._on_change(row)
+                call_hook(self._on_change, self._shown(row))
             except Exception as error:
                 guard.foreign_error("on_change", error)
 
@@ -154,6 +178,10 @@ class Board:
         self.wakers.clear()
 
 
-def _fact(step: Step, name: str) -> str | None:
-    value = step.late_facts.get(name) or step.facts.get(name)
+def _has_row(step: Step) -> bool:
+    return step.counts_as_failure if step.kind is Kind.NODE else step.is_counted
+
+
+def _text(step: Step, key: str) -> str | None:
+    value = step.attribute(key)
     return None if value is None else name_of(value)

@@ -11,7 +11,7 @@ from ..core.outcomes import Kind, Verdict, failure
 from ..runtime import ambient
 from . import notice, report, saved
 from .attempts import outstanding
-from .row_store import Board
+from .row_store import RowStore
 from .rows import Row
 
 
@@ -19,7 +19,7 @@ class Turn:
     """Made by `watch()` or by `Turn.from_json()`. Safe to read from any thread."""
 
     def __init__(self, on_change: Callable[[Row], object] | None = None) -> None:
-        self._board = Board(on_change)
+        self._store = RowStore(on_change)
         self._given: set[notice.Given] = set()
         # What left the watched block, if an exception did.
         self._raised: Verdict | None = None
@@ -27,7 +27,7 @@ class Turn:
     @property
     def steps(self) -> list[Row]:
         """Each step as it stands now, in the order of their starts."""
-        return self._board.rows()
+        return self._store.rows()
 
     @property
     def has_failure(self) -> bool:
@@ -50,7 +50,7 @@ class Turn:
         step = ambient.current_step(otel_context.get_current())
         while step is not None:
             if step.verdict is None:
-                answering.add(self._board.id_of(step))
+                answering.add(self._store.id_of(step))
             step = step.parent
         return notice.annotated(answer, outstanding(self.steps, answering), wording, self._given)
 
@@ -68,7 +68,7 @@ class Turn:
         except ValueError as error:
             raise ValueError(f"cannot load this saved turn: {error}") from None
         turn = Turn()
-        turn._board.put(rows)
+        turn._store.put(rows)
         turn._given = saved.notices_in(document)
         if document.get("has_failure") is True and not turn.has_failure:
             turn._add_failure(failure(None))
@@ -82,37 +82,37 @@ class Turn:
         """Every change from the turn's first, until its block ends."""
         import asyncio  # a worker that never needs it starts sooner
 
-        board, loop, changed = self._board, asyncio.get_running_loop(), asyncio.Event()
+        store, loop, changed = self._store, asyncio.get_running_loop(), asyncio.Event()
         reader = asyncio.current_task()
 
         def wake() -> None:
             try:
                 loop.call_soon_threadsafe(changed.set)
             except RuntimeError:  # the reader's loop has closed
-                board.wakers.discard(wake)
+                store.wakers.discard(wake)
 
-        board.wakers.add(wake)
+        store.wakers.add(wake)
         try:
             seen = 0
             while True:
                 changed.clear()
                 over = self._is_over_for(reader)
-                if seen < len(board.changes):
+                if seen < len(store.changes):
                     seen += 1
-                    yield board.changes[seen - 1]
+                    yield store.changes[seen - 1]
                 elif over:
                     return
                 else:
                     await changed.wait()
         finally:
-            board.wakers.discard(wake)
+            store.wakers.discard(wake)
 
     def _is_over_for(self, reader: object) -> bool:
         return True
 
     def _add_failure(self, verdict: Verdict) -> None:
         """For a failure that no step shows."""
-        row_id = self._board.new_id()
-        self._board.put(
+        row_id = self._store.new_id()
+        self._store.put(
             [Row(id=row_id, kind=Kind.RUN, name="This turn", outcome=verdict.outcome, reason=verdict.reason)]
         )

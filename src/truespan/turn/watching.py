@@ -9,10 +9,9 @@ from typing import Any
 
 from opentelemetry import context as otel_context
 
+from ..conventions.control_flow import verdict_of_exception
 from ..core import guard
-from ..core.outcomes import verdict_of_exception
-from ..core.steps import Listener
-from ..runtime import ambient, frameworks
+from ..runtime import ambient, registry
 from . import carriers, report
 from .rows import Row
 from .turn import Turn
@@ -34,9 +33,8 @@ class WatchedTurn(Turn):
         super().__init__(on_change)
         self._carrier = carrier
         self._entered = self._left = False
-        self._not_imported: list[frameworks.Framework] = []
         self._task_id: int | None = None
-        self._hidden: tuple[Listener, ...] = ()
+        self._hidden: tuple[ambient.Watcher, ...] = ()
         self._token: object = None
 
     def __enter__(self) -> Turn:
@@ -44,8 +42,8 @@ class WatchedTurn(Turn):
             raise RuntimeError("this watch() has been used; call watch() once for each turn")
         self._entered = True
         self._task_id = ambient.task_id()
-        self._not_imported = frameworks.install_for_watchers()
-        outer = ambient.watchers.get()
+        registry.enable(for_all=False)
+        outer = tuple(each for each in ambient.watchers.get() if each.is_watching)
         if self._carrier is not None:
             # The caller hears of these steps by report. If it shares this context, it must not hear twice.
             self._hidden, outer = outer, ()
@@ -53,32 +51,25 @@ class WatchedTurn(Turn):
                 self._token = otel_context.attach(carriers.context_for(self._carrier))
             except Exception as error:
                 guard.foreign_error("the propagator", error)
-        ambient.watchers.set((*outer, self._board))
+        ambient.watchers.set((*outer, self._store))
         return self
 
     def __exit__(self, _type: object, exception: BaseException | None, _traceback: object) -> None:
         # No token, because blocks in generators end in any order and in any context.
-        if self._board in (watchers := ambient.watchers.get()):
-            ambient.watchers.set((*self._hidden, *(each for each in watchers if each is not self._board)))
+        if self._store in (watchers := ambient.watchers.get()):
+            ambient.watchers.set((*self._hidden, *(each for each in watchers if each is not self._store)))
         if self._token is not None:
             ambient.restore(self._token)
         self._hidden, self._token = (), None
         try:
-            self._board.announce_held()
+            self._store.announce_held()
             if exception is not None:
                 self._note(exception)
-            for framework in self._not_imported:
-                if framework.module in sys.modules and framework.adapter not in sys.modules:
-                    guard.warn_once(
-                        "truespan: %s was imported inside watch(), so this turn missed its steps. "
-                        "Import it first, or call truespan.instrument()",
-                        framework.distribution,
-                    )
         except Exception as error:
             guard.internal_error("ending a turn", error)
         finally:
-            self._left = True
-            self._board.wake()
+            self._left, self._store.is_watching = True, False
+            self._store.wake()
 
     async def __aenter__(self) -> Turn:
         return self.__enter__()
@@ -104,4 +95,4 @@ class WatchedTurn(Turn):
 
     def _is_over_for(self, reader: object) -> bool:
         # The task that holds the block open would wait for itself, so it reads until no step is running.
-        return self._left or (id(reader) == self._task_id and self._board.idle)
+        return self._left or (id(reader) == self._task_id and self._store.idle)

@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...core.content import Message
-from ...core.results import field, fields, is_tool_message
-from ...core.steps import Facts
+from ...core.results import is_tool_message
+from ...core.steps import Attributes
 from ...core.text import text_of
+from ...core.values import field, fields
+from .. import attributes as attr
 
 PARENT_GRAPH = "__parent__"
 
@@ -122,20 +124,20 @@ def for_capture(messages: Iterable[object]) -> Iterator[Message]:
         yield Message(_ROLES.get(role, role), text(message), calls)
 
 
-def model_facts(message: object, llm_output: object) -> Facts:
-    facts: Facts = {}
+def model_facts(message: object, llm_output: object) -> Attributes:
+    attributes: Attributes = {}
     read = fields(message)
     if isinstance(usage := read("usage_metadata"), dict):
-        facts["input_tokens"] = usage.get("input_tokens")
-        facts["output_tokens"] = usage.get("output_tokens")
+        attributes[attr.INPUT_TOKENS] = usage.get("input_tokens")
+        attributes[attr.OUTPUT_TOKENS] = usage.get("output_tokens")
         if details := usage.get("input_token_details"):
-            facts["cache_read_tokens"] = details.get("cache_read")
-            facts["cache_write_tokens"] = details.get("cache_creation")
+            attributes[attr.CACHE_READ_TOKENS] = details.get("cache_read")
+            attributes[attr.CACHE_WRITE_TOKENS] = details.get("cache_creation")
     elif llm_output and isinstance(usage := field(llm_output, "token_usage"), dict):
-        facts["input_tokens"] = usage.get("prompt_tokens")
-        facts["output_tokens"] = usage.get("completion_tokens")
+        attributes[attr.INPUT_TOKENS] = usage.get("prompt_tokens")
+        attributes[attr.OUTPUT_TOKENS] = usage.get("completion_tokens")
     if (response := read("response_metadata")) and isinstance(response, dict):
-        facts["response_model"] = response.get("model_name") or response.get("model")
+        attributes[attr.RESPONSE_MODEL] = response.get("model_name") or response.get("model")
         if reason := response.get("finish_reason") or response.get("stop_reason"):
-            facts["finish_reasons"] = (reason,)
-    return facts
+            attributes[attr.FINISH_REASONS] = (reason,)
+    return attributes

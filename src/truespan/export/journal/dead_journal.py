@@ -20,7 +20,8 @@ from opentelemetry.trace import Link
 from ...conventions import attributes as attr
 from ...core.outcomes import ForcedEnd, Kind, Outcome, Verdict, lost
 from ...core.version import __version__
-from ...spans.copies import copy_of, ended_copy
+from ...repair.amending import ended_copy
+from ...spans.copies import copy_of
 from . import records
 
 DIED = ForcedEnd.PROCESS_DIED

@@ -19,6 +19,7 @@ from opentelemetry.trace import StatusCode
 
 from ...core import guard, settings, timer
 from ...core.forks import after_fork
+from ...spans.redaction import redacted_attributes, redacted_span
 from ...spans.sdk import plain_fields
 from ..sender import Sender
 from ..trimming import MAX_SPAN_BYTES, fitted
@@ -26,7 +27,6 @@ from . import records
 from .log import Log
 from .records import END, START, line_of
 from .recovery import BackgroundRecovery
-from .redaction import redacted_attributes, redacted_span
 
 HEARTBEAT_SECONDS = 1.0
 

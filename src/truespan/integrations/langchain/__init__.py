@@ -1,1 +1,13 @@
-"""LangChain and LangGraph. Only `handler` and `patches` import them, so recorded streams share the rest."""
+"""LangChain and LangGraph. Recorded streams share `tree`, so this file imports neither library."""
+
+
+def install() -> None:
+    from . import switch
+
+    switch.install()
+
+
+def uninstall() -> None:
+    from . import switch
+
+    switch.uninstall()

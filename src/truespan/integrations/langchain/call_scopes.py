@@ -12,14 +12,14 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
+from ...conventions.control_flow import verdict_of_exception
 from ...core import guard
-from ...core.outcomes import INTERRUPTED, Kind, Outcome, Verdict, verdict_of_exception
-from ...runtime import ambient
+from ...core.outcomes import INTERRUPTED, Kind, Outcome, Verdict
+from ...runtime import ambient, scopes
 from ...runtime.tracker import live
-from ...spans import coexistence
-from ...spans.current import current
 from .runs import Run
 from .tree import RunTree
 
@@ -37,7 +37,7 @@ class Fence:
     def __init__(self, kind: Kind, call_id: str | None = None) -> None:
         self.kind = kind
         self.call_id = call_id
-        self._outer = current.get()
+        self._outer = otel_context.get_current()
         self._enclosing = _fence.get() if kind is Kind.RUN else None
 
     def true_parent(self, parent_id: object) -> object:
@@ -49,21 +49,28 @@ class Fence:
                 return tool.id
         return parent_id
 
-    def resume(self, reader_left: bool = False) -> None:
-        self.reader_left = reader_left
-        self._tokens = _fence.set(self), current.set(self._outer if self._inner is None else self._inner)
+    def yielded(self, item: object) -> None:
+        pass
+
+    _hear = yielded
+
+    def resume(self) -> None:
+        self._tokens = (
+            _fence.set(self),
+            otel_context.attach(self._outer if self._inner is None else self._inner),
+        )
 
     def suspend(self) -> None:
-        self._inner = current.get()
+        self._inner = otel_context.get_current()
         fence_token, context_token = self._tokens
         del self._tokens
         try:
             _fence.reset(fence_token)
-            current.reset(context_token)
+            ambient.restore(context_token)
         except ValueError:  # an abandoned generator is finalised in some other context
             pass
 
-    def end(self, exception: BaseException | None) -> None:
+    def end(self, value: object, exception: BaseException | None) -> None:
         try:
             if exception is not None:
                 for run in self.runs:
@@ -76,31 +83,37 @@ class Fence:
         """Make a run that has just started current until the call ends."""
         if run is not None:
             self.runs += (run,)
-            if len(self.runs) == 1 and run.step is not None and not coexistence.would_leak_our_context():
-                current.set(ambient.context_inside(run.step))
+            if len(self.runs) == 1 and run.step is not None:
+                otel_context.attach(ambient.context_inside(run.step))
 
     def leave_first_run(self) -> None:
         """One call with several prompts starts several runs, and no one of them can be current."""
-        current.set(self._outer)
+        otel_context.attach(self._outer)
 
 
 class EventReader:
     """Around `astream_events`, which cancels its run when the reader leaves, just as a timeout would."""
 
     run_id: object = None
+    is_away = False
     reader_left = False
 
-    def resume(self, reader_left: bool) -> None:
-        self.reader_left = reader_left
+    def yielded(self, item: object) -> None:
+        pass
+
+    _hear = yielded
+
+    def resume(self) -> None:
+        self.is_away = self.reader_left
         self._token = event_reader.set(self)
 
     def suspend(self) -> None:
         # A cancellation that the reader suffers reaches the run only while the reader waits for an event.
-        self.reader_left = True
+        self.is_away = True
         ambient.restore(self._token)
         del self._token
 
-    def end(self, exception: BaseException | None) -> None:
+    def end(self, value: object, exception: BaseException | None) -> None:
         pass
 
 
@@ -127,7 +140,7 @@ def verdict_of(run_id: object, exception: BaseException) -> Verdict:
         fence, reader = _fence.get(), event_reader.get()
         if fence is not None and fence.reader_left and fence.runs and fence.runs[0].id == run_id:
             return INTERRUPTED
-        if reader is not None and reader.reader_left and reader.run_id == run_id:
+        if reader is not None and reader.is_away and reader.run_id == run_id:
             return INTERRUPTED
     return verdict
 
@@ -151,7 +164,7 @@ def around_call(function: Callable[..., Any], kind: Kind) -> Callable[..., Any]:
         try:
             return function(*args, **kwargs)
         except BaseException as exception:
-            fence.end(exception)
+            fence.end(None, exception)
             raise
         finally:
             fence.suspend()
@@ -167,9 +180,25 @@ def around_async_call(function: Callable[..., Any], kind: Kind) -> Callable[...,
         try:
             return await function(*args, **kwargs)
         except BaseException as exception:
-            fence.end(exception)
+            fence.end(None, exception)
             raise
         finally:
             fence.suspend()
 
     return wrapper
+
+
+def around_generator(function: Callable[..., Any], new_scope: Any) -> Callable[..., Any]:
+    wrapper = scopes.around_generator(lambda _, args, kwargs: new_scope(args, kwargs))
+
+    @functools.wraps(function)
+    def iterate(*args: Any, **kwargs: Any) -> Any:
+        return (yield from wrapper(function, None, args, kwargs))
+
+    return iterate
+
+
+def around_async_generator(function: Callable[..., Any], new_scope: Any) -> Callable[..., Any]:
+    return functools.wraps(function)(
+        scopes.async_generator_function(lambda _, args, kwargs: new_scope(args, kwargs), function)
+    )

@@ -14,8 +14,15 @@ from langchain_core.runnables import base
 
 from ...core import guard
 from ...core.outcomes import Kind
-from ...runtime.generators import around_async_generator, around_generator
-from .call_scopes import EventReader, Fence, around_async_call, around_call, graph_paused
+from .call_scopes import (
+    EventReader,
+    Fence,
+    around_async_call,
+    around_async_generator,
+    around_call,
+    around_generator,
+    graph_paused,
+)
 from .llm_starts import around_llm_start
 from .remote_graph import around_stream
 

@@ -12,9 +12,8 @@ from opentelemetry import propagate
 
 from ...core import guard
 from ...core.outcomes import Kind, Outcome, Verdict, failure
-from ...core.results import field
-from ...runtime.generators import around_async_generator, around_generator
-from .call_scopes import Fence, is_our_handler, tree
+from ...core.values import field
+from .call_scopes import Fence, around_async_generator, around_generator, is_our_handler, tree
 
 Function = Callable[..., Any]
 
@@ -42,18 +41,7 @@ def around_stream(function: Function) -> Function:
         return stream(graph, input, config, **kwargs)
 
     # It stays a generator function, since LangChain and other instrumentations tell by that how to call it.
-    return functools.wraps(function)(around(begin, lambda args, kwargs: _NoScope()))
-
-
-class _NoScope:
-    def resume(self, reader_left: bool) -> None:
-        pass
-
-    def suspend(self) -> None:
-        pass
-
-    def end(self, exception: BaseException | None) -> None:
-        pass
+    return functools.wraps(function)(around(begin, lambda args, kwargs: None))
 
 
 class _Visit(Fence):
@@ -64,12 +52,12 @@ class _Visit(Fence):
         self._id = object()
         self._parent_id = getattr(callbacks.parent_run_id, "int", None)
         self._name, self._input = name, input
-        self._begun = self._heard = False
+        self._begun = self._overheard = False
         self._error: Verdict | None = None
         self._state: object = None
 
-    def resume(self, reader_left: bool = False) -> None:
-        super().resume(reader_left)
+    def resume(self) -> None:
+        super().resume()
         if not self._begun:
             self._begun = True
             try:
@@ -88,11 +76,11 @@ class _Visit(Fence):
         for name in headers or ():
             carrier.pop(name.lower(), None)  # the application's own header stands
         events = runs.stream(*args, headers={**carrier, **(headers or {})} or headers, **kwargs)
-        return _AsyncMap(self._hear, events) if is_async else map(self._hear, events)
+        return _AsyncMap(self._overhear, events) if is_async else map(self._overhear, events)
 
-    def _hear(self, part: Any) -> Any:
+    def _overhear(self, part: Any) -> Any:
         event, data = field(part, "event"), field(part, "data")
-        self._heard = self._heard or event != "metadata"
+        self._overheard = self._overheard or event != "metadata"
         if event == "error":
             self._error = failure(data, field(data, "error"))
         elif event == "values":
@@ -101,13 +89,13 @@ class _Visit(Fence):
             tree.paused(self.runs[0])
         return part
 
-    def end(self, exception: BaseException | None) -> None:
+    def end(self, value: object, exception: BaseException | None) -> None:
         try:
             if self._error is not None:
                 tree.raised(self._id, self._error)  # the exception's text is only this event's dict
             elif exception is not None:
-                super().end(exception)
-            elif self._heard:
+                super().end(None, exception)
+            elif self._overheard:
                 tree.chain_ended(self._id, self._state)
             else:
                 tree.raised(self._id, _NO_EVENTS)

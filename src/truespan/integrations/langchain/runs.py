@@ -8,7 +8,7 @@ from typing import Any
 
 from opentelemetry.context import Context
 
-from ...core.steps import Step
+from ...runtime.step import TrackedStep
 
 
 @dataclass(slots=True)
@@ -67,7 +67,7 @@ class Run:
     """A chain, tool, model or retriever run. Most chains are plumbing, and never get a step."""
 
     # The defaults are on the class, so that plumbing pays for none of them.
-    step: Step | None = None
+    step: TrackedStep | None = None
     # The nearest graph; its own, once it is known to be one.
     graph: Graph | None = None
     is_graph = False
@@ -81,7 +81,7 @@ class Run:
     # For the top of a tree: its open descendants.
     members: dict[Hashable, Run] | None = None
     # A delegation that was opened before its graph started, and that the graph will take over.
-    delegation: Step | None = None
+    delegation: TrackedStep | None = None
 
     # For a tool.
     call: Call | None = None
@@ -90,7 +90,7 @@ class Run:
 
     # For a node that was sent one call: a tool that returned, and when. Middleware may yet reject its result.
     makes_one_call = False
-    returned: tuple[Step, int] | None = None
+    returned: tuple[TrackedStep, int] | None = None
 
     def __init__(self, id: Hashable, name: str, parent: Run | None, start_ns: int) -> None:
         self.id = id

@@ -9,15 +9,17 @@ from typing import Any
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
+from ...conventions import attributes as attr
 from ...conventions.langchain import markers, messages
 from ...core import settings
 from ...core.content import captured, captured_messages
 from ...core.forks import after_fork
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, inherited
-from ...core.results import field, fields
-from ...core.steps import Facts, Step
+from ...core.steps import Attributes
+from ...core.values import field, fields
 from ...runtime import ambient
-from ...runtime.tracker import Tracker, set_output
+from ...runtime.step import TrackedStep
+from ...runtime.tracker import Tracker
 from .runs import Call, Graph, Run
 
 Metadata = Mapping[str, Any]
@@ -114,8 +116,8 @@ class RunTree:
         run.call_id = call_id
         subagent = markers.subagent(name, arguments)
         run.hand_off = markers.declared_hand_off(metadata)
-        facts: Facts = {"call_id": call_id, "target": subagent or run.hand_off}
-        run.step = self._start(Kind.TOOL, name, run, metadata, facts, captured(arguments))
+        attributes: Attributes = {attr.CALL_ID: call_id, attr.TARGET: subagent or run.hand_off}
+        run.step = self._start(Kind.TOOL, name, run, metadata, attributes, captured(arguments))
         if subagent is not None:
             run.delegation = self._tracker.start(Kind.DELEGATION, subagent, run.step, context=self._context)
         return run
@@ -127,7 +129,7 @@ class RunTree:
         step = run.step
         answer = _own_answer(output, run.call_id)
         if run.call_id is None and answer is not None:
-            call_id = step.late_facts["call_id"] = field(answer, "tool_call_id")
+            call_id = step.end_attributes[attr.CALL_ID] = field(answer, "tool_call_id")
             if run.graph is not None and isinstance(call_id, str):
                 run.call = run.graph.claim(call_id, run.name, None)
         verdict = markers.verdict_of_answer(run.name, output if answer is None else answer)
@@ -155,9 +157,9 @@ class RunTree:
             input = None
             if settings.current.capture_content:
                 input = captured_messages(messages.for_capture(reversed(prompt)))
-            facts = {"provider": metadata.get("ls_provider")}
+            attributes = {attr.PROVIDER: metadata.get("ls_provider")}
             run.step = self._start(
-                Kind.MODEL, metadata.get("ls_model_name") or name, run, metadata, facts, input
+                Kind.MODEL, metadata.get("ls_model_name") or name, run, metadata, attributes, input
             )
         return run
 
@@ -169,7 +171,7 @@ class RunTree:
             if run.graph is not None:
                 run.graph.model_was_called = True
                 run.graph.expect(messages.tool_calls(message))
-            run.step.late_facts.update(messages.model_facts(message, llm_output))
+            run.step.end_attributes.update(messages.model_facts(message, llm_output))
             if message is not None:
                 run.step.output_size = len(messages.text(message))
                 if settings.current.capture_content:
@@ -241,14 +243,20 @@ class RunTree:
         return run
 
     def _start(
-        self, kind: Kind | None, name: object, run: Run, metadata: Metadata, facts: Facts, input: str | None
-    ) -> Step:
+        self,
+        kind: Kind | None,
+        name: object,
+        run: Run,
+        metadata: Metadata,
+        attributes: Attributes,
+        input: str | None,
+    ) -> TrackedStep:
         if run.parent is None:
-            facts["conversation_id"] = markers.conversation_id(metadata)
+            attributes[attr.CONVERSATION_ID] = markers.conversation_id(metadata)
         parent = self._enclosing_step(run.parent)
-        return self._tracker.start(kind, name, parent, facts, input, context=self._context)
+        return self._tracker.start(kind, name, parent, attributes, input, context=self._context)
 
-    def _enclosing_step(self, run: Run | None) -> Step | None:
+    def _enclosing_step(self, run: Run | None) -> TrackedStep | None:
         while run is not None:
             if (step := run.delegation or run.step) is not None:
                 return step
@@ -270,17 +278,15 @@ class RunTree:
             run.step, above.delegation = above.delegation, None
             return
         step = self._open_agent(run, self._enclosing_step(run.parent), inputs)
-        if step.parent is not None and step.parent.kind is Kind.TOOL and not step.parent.facts.get("target"):
-            step.parent.late_facts.setdefault("target", step.name)
         if run.graph.outer is not None:
             _strike_hand_off(run.graph.outer, step.name)
 
-    def _open_agent(self, run: Run, parent: Step | None, inputs: object) -> Step:
+    def _open_agent(self, run: Run, parent: TrackedStep | None, inputs: object) -> TrackedStep:
         run.step = self._tracker.start(
             None,
             _agent_name(run),
             parent,
-            {"conversation_id": run.conversation_id},
+            {attr.CONVERSATION_ID: run.conversation_id},
             captured(messages.summary(inputs)) if settings.current.capture_content else None,
             time_ns=run.start_ns,
             context=self._context if run.context is None else run.context,
@@ -303,7 +309,7 @@ class RunTree:
                 Kind.DELEGATION, run.name, parent.step, context=self._context
             )
 
-    def _note_hand_offs(self, run: Run, step: Step, output: object) -> None:
+    def _note_hand_offs(self, run: Run, step: TrackedStep, output: object) -> None:
         """The target of a hand-off runs later, as a node. The tool's success says nothing about it."""
         for node, in_parent in messages.destinations(output):
             graph = run.graph
@@ -311,7 +317,7 @@ class RunTree:
                 graph = graph.outer
             elif not (run.hand_off or markers.named_hand_off(run.name)):
                 continue  # routing within one agent
-            step.late_facts.setdefault("target", run.hand_off or node)
+            step.end_attributes.setdefault(attr.TARGET, run.hand_off or node)
             if graph is not None:
                 graph.hand_offs.setdefault(node, []).append(self._tracker.now())
 
@@ -333,23 +339,12 @@ class RunTree:
                 self._infer_tool(node, call, verdict, messages.text(message))
 
     def _infer_tool(self, node: Run, call: Call, verdict: Verdict, output: str) -> None:
-        facts: Facts = {"call_id": call.id, "inferred": True}
-        step = self._start(Kind.TOOL, call.name, node, {}, facts, captured(call.arguments))
+        attributes: Attributes = {attr.CALL_ID: call.id, attr.INFERRED: True}
+        step = self._start(Kind.TOOL, call.name, node, {}, attributes, captured(call.arguments))
         target = markers.subagent(call.name, call.arguments) or markers.named_hand_off(call.name)
         if target and not call.started:
-            self._infer_delegation(target, step, verdict)
-        set_output(step, output)
-        self._tracker.finish(step, verdict)
-
-    def _infer_delegation(
-        self, target: str, parent: Step, verdict: Verdict, time_ns: int | None = None
-    ) -> None:
-        """A delegation has its span also when the sub-agent never started."""
-        if parent.kind is Kind.TOOL:
-            parent.late_facts["target"] = target
-        facts: Facts = {"inferred": True}
-        # An empty context, because the callback that reveals it may run inside some other step.
-        step = self._tracker.start(Kind.DELEGATION, target, parent, facts, time_ns=time_ns, context=Context())
+            step.hands_to(target)
+        step.set_output(output)
         self._tracker.finish(step, verdict)
 
     def _end_returned(self, node: Run, verdict: Verdict = SUCCESS) -> None:
@@ -371,8 +366,8 @@ class RunTree:
             self._close_graph(run.graph, step, verdict)
         elif verdict is not SUCCESS and verdict.failed and step.kind is Kind.TOOL and step.verdict is None:
             target = run.hand_off or markers.named_hand_off(run.name)
-            if target and "target" not in step.late_facts:
-                self._infer_delegation(target, step, verdict)
+            if target and attr.TARGET not in step.end_attributes:
+                step.hands_to(target)
         node = run.parent
         if (
             may_wait
@@ -381,7 +376,7 @@ class RunTree:
             and node.makes_one_call
             and node.id in self._runs
         ):
-            set_output(step, output)
+            step.set_output(output)
             if node.returned is not None:
                 self._end_returned(node)
             node.returned = (step, self._tracker.now())
@@ -390,22 +385,22 @@ class RunTree:
         else:
             self._finish(step, verdict, output)
 
-    def _finish(self, step: Step, verdict: Verdict, output: object) -> None:
+    def _finish(self, step: TrackedStep, verdict: Verdict, output: object) -> None:
         try:
-            set_output(step, output)
+            step.set_output(output)
         finally:
             self._tracker.finish(step, verdict)
 
-    def _close_graph(self, graph: Graph, step: Step, verdict: Verdict) -> None:
+    def _close_graph(self, graph: Graph, step: TrackedStep, verdict: Verdict) -> None:
         if verdict.failed:
-            step.late_facts["failed_node"] = graph.failed_node
+            step.end_attributes[attr.FAILED_NODE] = graph.failed_node
         for target, times in list(graph.hand_offs.items()):
             if verdict.outcome is Outcome.SUCCESS and not graph.has_gaps:
                 ending = failure(f"{target} was handed work and never started", "unknown_agent")
             else:
                 ending = inherited(verdict) or UNKNOWN._replace(forced=verdict.forced)
             for time_ns in times:
-                self._infer_delegation(target, step, ending, time_ns)
+                self._tracker.infer_delegation(target, step, ending, time_ns)
 
     def _let_go(self, top: Run) -> None:
         """Cancellation can cost a run its end callback, so nothing is kept for long beyond the top's end."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from ...core.content import Message
-from ...core.results import field
 from ...core.text import text_of
+from ...core.values import field
 
 
 def text(item: object) -> str:

@@ -10,10 +10,11 @@ from typing import Any
 
 from opentelemetry import context as otel_context
 
+from ...conventions import attributes as attr
 from ...core import settings
 from ...core.content import Message, captured_messages
 from ...core.outcomes import SUCCESS, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.results import field
+from ...core.values import field
 from ...runtime import ambient
 from ...runtime.tracker import live
 from . import items, tools
@@ -44,21 +45,23 @@ class ModelCall(Scope):
     def __init__(self, run: Run) -> None:
         run.failed_outputs.clear()  # the model has its chance to recover
         name, provider = run.model
-        self.step = live.start(Kind.MODEL, name or "unknown", run.agent, {"provider": provider}, run.prompt)
+        self.step = live.start(
+            Kind.MODEL, name or "unknown", run.agent, {attr.PROVIDER: provider}, run.prompt
+        )
 
     def returned(self, response: Any) -> None:
         self.answered(response, SUCCESS)
 
     def answered(self, response: object, verdict: Verdict) -> None:
-        facts, usage = self.step.late_facts, field(response, "usage")
-        facts["response_model"] = field(response, "model") or None
+        attributes, usage = self.step.end_attributes, field(response, "usage")
+        attributes[attr.RESPONSE_MODEL] = field(response, "model") or None
         # The SDK counts zero where a model reports nothing.
         if field(usage, "input_tokens") or field(usage, "output_tokens"):
             details = field(usage, "input_tokens_details")
-            facts["input_tokens"] = field(usage, "input_tokens")
-            facts["output_tokens"] = field(usage, "output_tokens")
-            facts["cache_read_tokens"] = field(details, "cached_tokens") or None
-            facts["cache_write_tokens"] = field(details, "cache_write_tokens") or None
+            attributes[attr.INPUT_TOKENS] = field(usage, "input_tokens")
+            attributes[attr.OUTPUT_TOKENS] = field(usage, "output_tokens")
+            attributes[attr.CACHE_READ_TOKENS] = field(details, "cached_tokens") or None
+            attributes[attr.CACHE_WRITE_TOKENS] = field(details, "cache_write_tokens") or None
         if output := field(response, "output"):
             text = "".join(map(items.text, output))
             self.step.output_size = len(text)

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...core import guard
-from ...runtime import ambient
+from ...runtime.registry import INTEGRATIONS
 from . import models, runs, tools
 from .scopes import Scope, current, guarded, within
 
@@ -35,7 +35,7 @@ def _scoped(begin: Callable[[tuple[Any, ...], dict[str, Any]], Scope | None]) ->
     def wrap(function: Function) -> Function:
         @functools.wraps(function)
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            is_traced = _active and (_traces_all or ambient.watchers.get())
+            is_traced = _active and INTEGRATIONS["openai_agents"].is_tracing()
             scope = guarded(begin, args, kwargs) if is_traced else None
             return await within(scope, function, *args, **kwargs)
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from agents import InputGuardrailTripwireTriggered, MaxTurnsExceeded, RunState, get_current_trace
 
+from ...conventions import attributes as attr
 from ...core import settings
 from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Outcome, Verdict
-from ...core.results import field
-from ...core.steps import Facts, Step
-from ...runtime.tracker import live, set_output
+from ...core.steps import Attributes
+from ...core.values import field
+from ...runtime.step import TrackedStep
+from ...runtime.tracker import live
 from . import items
 from .scopes import Scope, current, verdict_of
 
@@ -23,8 +25,8 @@ class Run(Scope):
     def __init__(self, starting_agent: Any, input: Any, options: dict[str, Any]) -> None:
         state = input if isinstance(input, RunState) else None
         text = captured(items.summary(input)) if settings.current.capture_content and state is None else None
-        facts: Facts = {"conversation_id": _conversation_id(options, state)}
-        self.step = live.start(None, field(starting_agent, "name"), None, facts, text)
+        attributes: Attributes = {attr.CONVERSATION_ID: _conversation_id(options, state)}
+        self.step = live.start(None, field(starting_agent, "name"), None, attributes, text)
         # The agent whose turn it is.
         self.agent = self.step
         # The name, provider and captured prompt of the model call that the SDK is preparing.
@@ -34,8 +36,8 @@ class Run(Scope):
         self.failed_outputs: list[tuple[object, Verdict]] = []
 
         caller = self.step.parent
-        if caller is not None and caller.kind is Kind.TOOL and not caller.facts.get("target"):
-            caller.late_facts.setdefault("target", self.step.name)
+        if caller is not None and caller.kind is Kind.TOOL and not caller.start_attributes.get(attr.TARGET):
+            caller.end_attributes.setdefault(attr.TARGET, self.step.name)
         if (outer := current.get()) is not None and outer.awaited == field(starting_agent, "name"):
             outer.awaited = None
         resumed = field(field(state, "_current_agent"), "name")
@@ -57,7 +59,7 @@ class Run(Scope):
             self.finish(INTERRUPTED)
         else:
             for step in {self.step, self.agent}:
-                set_output(step, result.final_output)
+                step.set_output(result.final_output)
             self.finish(self._verdict_of_answer(result.final_output))
 
     def _verdict_of_answer(self, answer: object) -> Verdict:
@@ -153,7 +155,7 @@ def _conversation_id(options: dict[str, Any], state: object) -> object:
     return field(options.get("run_config"), "group_id") or field(get_current_trace(), "group_id")
 
 
-def acting_agent() -> Step | None:
+def acting_agent() -> TrackedStep | None:
     """The step of the agent for which the SDK is working here."""
     run = current.get()
     return run.agent if isinstance(run, Run) else None

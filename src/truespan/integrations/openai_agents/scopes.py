@@ -9,19 +9,20 @@ from typing import Any, TypeVar
 
 from opentelemetry import context as otel_context
 
+from ...conventions.control_flow import verdict_of_exception
 from ...core import guard
-from ...core.outcomes import UNKNOWN, Verdict, verdict_of_exception
+from ...core.outcomes import UNKNOWN, Verdict
 from ...core.reasons import reason_from
-from ...core.results import field
-from ...core.steps import Step
+from ...core.values import field
 from ...runtime import ambient
+from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
 
 T = TypeVar("T")
 
 
 class Scope:
-    step: Step
+    step: TrackedStep
     # The agent that this call is to start, until it has.
     awaited: str | None = None
     # A failure and the text made of it. It stands if that text is passed on, since a wrapper may retry.
@@ -121,7 +122,7 @@ def verdict_of(error: BaseException) -> Verdict:
     return verdict
 
 
-def finish_now(step: Step, verdict: Verdict) -> None:
+def finish_now(step: TrackedStep, verdict: Verdict) -> None:
     """End a step whose cancellation has a known cause, which its parent's end must not replace."""
     live.finish(step, verdict)
     live.ledger.release(step)

@@ -9,11 +9,14 @@ from typing import Any
 
 from agents import ToolApprovalItem, UserError
 
+from ...conventions import attributes as attr
 from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.results import TOOL_ERROR, field, returned_failure, verdict_of_result
-from ...core.steps import Facts, Step
-from ...runtime.tracker import live, set_output
+from ...core.results import TOOL_ERROR, returned_failure, verdict_of_result
+from ...core.steps import Attributes
+from ...core.values import field
+from ...runtime.step import TrackedStep
+from ...runtime.tracker import live
 from . import items
 from .runs import Run, acting_agent
 from .scopes import Scope, current, finish_now, guarded, verdict_of
@@ -38,15 +41,25 @@ class ToolCall(Scope):
     flagged: Verdict | None = None
 
     def __init__(
-        self, agent: Step, name: object, call: object, target: str | None = None, *, inferred: bool = False
+        self,
+        agent: TrackedStep,
+        name: object,
+        call: object,
+        target: str | None = None,
+        *,
+        inferred: bool = False,
     ) -> None:
         self.awaited = target
-        facts: Facts = {"call_id": field(call, "call_id"), "target": target, "inferred": inferred or None}
-        self.step = live.start(Kind.TOOL, name, agent, facts, captured(items.arguments(call)))
+        attributes: Attributes = {
+            attr.CALL_ID: field(call, "call_id"),
+            attr.TARGET: target,
+            attr.INFERRED: inferred or None,
+        }
+        self.step = live.start(Kind.TOOL, name, agent, attributes, captured(items.arguments(call)))
 
     def answered(self, output: object) -> None:
         shown = items.tool_output(output)
-        set_output(self.step, shown)
+        self.step.set_output(shown)
         if self.handled is not None and _passes_on(output, self.handled[0]):
             self.failure = self.failure or self.handled[1]
         verdict = self.failure or verdict_of_result(self.step.name, shown)
@@ -64,9 +77,6 @@ class ToolCall(Scope):
     def finish(self, verdict: Verdict) -> None:
         cause_is_known = verdict is self.failure
         self.failure = self.handled = self.flagged = None
-        if verdict.failed and self.awaited and self.step.verdict is None:
-            # A delegation has its span also when the agent never started.
-            live.finish(live.start(Kind.DELEGATION, self.awaited, self.step, {"inferred": True}), verdict)
         (finish_now if cause_is_known else live.finish)(self.step, verdict)
 
 
@@ -147,12 +157,12 @@ class HandOff(ToolCall):
         agent = field(result.next_step, "new_agent")
         if agent is None:
             return self.finish(self.failure or UNKNOWN)
-        self.step.late_facts["target"] = agent.name
+        self.step.end_attributes[attr.TARGET] = agent.name
         self.finish(SUCCESS)
         self._run.hand_off(agent.name)
 
 
-def _infer(agent: Step, name: str, call: object, verdict: Verdict, target: str | None) -> None:
+def _infer(agent: TrackedStep, name: str, call: object, verdict: Verdict, target: str | None) -> None:
     """Record the failure of a call that never ran in this process."""
     ToolCall(agent, name, call, target, inferred=True).finish(verdict)
 

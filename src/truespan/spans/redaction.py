@@ -1,4 +1,4 @@
-"""Passes a span's text through the `redact` hook before it is stored, whoever wrote that text."""
+"""Passes a span's text through the `redact` hook, whoever wrote that text."""
 
 from __future__ import annotations
 
@@ -7,23 +7,27 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from ...conventions import attributes as attr
-from ...conventions.dialects import DIALECTS
-from ...conventions.verdicts import scope_of
-from ...core import settings
-from ...core.outcomes import FAILURES, read_outcome
-from ...core.text import printable, redacted
-from ...spans.copies import copy_of
-from ...spans.rewriting import rewritten
-from ..trimming import MAX_SPAN_BYTES
+from ..conventions import attributes as attr
+from ..conventions.dialects import ROLE_KEYS
+from ..conventions.span_record import scope_of
+from ..core import settings
+from ..core.outcomes import FAILURES, read_outcome
+from ..core.text import printable, redacted
+from .copies import copy_of
+from .rewriting import rewritten
 
+# No longer text can be sent.
+_MAX_BYTES = 256_000
 # These say what a span is and where it is from, and are no one's text.
-_STRUCTURE = frozenset(
-    {attr.KIND, attr.OUTCOME, attr.FORCED_END, attr.RECORD, attr.OPERATION, attr.ERROR_TYPE, "service.name"}
-    | {dialect.role_key for dialect in DIALECTS}
-)
+_STRUCTURE = ROLE_KEYS | {attr.OUTCOME, attr.FORCED_END, attr.RECORD, attr.ERROR_TYPE, "service.name"}
 # What we write on our own spans has been through the hook, which may change a text each time it sees it.
-_WRITTEN_BY_US = _STRUCTURE.union(attr.FACTS.values(), *attr.BY_KIND.values())
+_WRITTEN_BY_US = _STRUCTURE | attr.IDENTIFIERS | attr.CONTENT | attr.DESCRIPTIONS | {attr.USER_ID, attr.TAGS}
+
+
+def redacted_content(span: ReadableSpan) -> ReadableSpan:
+    """Another library's step: its status, events and attributes, but not its name and identifiers."""
+    copy = rewritten(span, _text, lambda each: redacted_attributes(each, _STRUCTURE | attr.IDENTIFIERS))
+    return copy_of(copy, name=span.name)
 
 
 def redacted_span(span: ReadableSpan) -> ReadableSpan:
@@ -46,7 +50,7 @@ def redacted_attributes(attributes: Mapping[str, Any], kept: Collection[str] = _
 
 
 def _text(text: str) -> str:
-    return redacted(printable(text), MAX_SPAN_BYTES)
+    return redacted(printable(text), _MAX_BYTES)
 
 
 def _value(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from langchain_core.tracers.context import register_configure_hook
 
-from ...runtime import ambient
+from ...runtime.registry import INTEGRATIONS
 from . import patches
 from .handler import CallbackHandler
 
@@ -15,11 +15,9 @@ class _Switch:
     """Stands in for the hook's ContextVar. A hook cannot be removed, and a ContextVar is not process-wide."""
 
     handler: CallbackHandler | None = None
-    # Without `instrument()`, only the runs that someone watches get a handler.
-    for_watchers: CallbackHandler | None = None
 
     def get(self) -> CallbackHandler | None:
-        return self.handler or (self.for_watchers if ambient.watchers.get() else None)
+        return self.handler if INTEGRATIONS["langchain"].is_tracing() else None
 
 
 _switch = _Switch()
@@ -30,11 +28,6 @@ def install() -> None:
     _switch.handler = CallbackHandler()
 
 
-def install_for_watchers() -> None:
-    if _switch.for_watchers is None:
-        _switch.for_watchers = CallbackHandler()
-
-
 def uninstall() -> None:
-    _switch.handler = _switch.for_watchers = None
+    _switch.handler = None
     patches.undo()

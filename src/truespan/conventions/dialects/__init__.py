@@ -1,0 +1,75 @@
+"""The dialects, and what a span is by them. Another library is another file and another row here."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.outcomes import Kind
+from .. import attributes as attr
+from . import a2a, adk, agent_framework, crewai, llama_index, mcp, pydantic_ai, strands
+from .dialect import CHAIN, Dialect, Role
+from .instrumentations import GEN_AI, LANGFUSE, OPENINFERENCE, TRACELOOP
+
+__all__ = [
+    "CHAIN",
+    "DIALECTS",
+    "ROLE_KEYS",
+    "Dialect",
+    "Role",
+    "dialect_of",
+    "is_embedding",
+    "is_workflow",
+    "role_of",
+]
+
+DIALECTS = (
+    Dialect("truespan", attr.KIND, {kind.value: kind for kind in attr.BY_KIND}),
+    OPENINFERENCE,
+    TRACELOOP,
+    GEN_AI,
+    LANGFUSE,
+    a2a.DIALECT,
+    adk.DIALECT,
+    agent_framework.DIALECT,
+    crewai.DIALECT,
+    llama_index.DIALECT,
+    mcp.DIALECT,
+    pydantic_ai.DIALECT,
+    strands.DIALECT,
+)
+ROLE_KEYS = frozenset(each.role_key for each in DIALECTS if each.role_key)
+
+_ROLES = tuple((each.role_key, each.roles, each.tool_key) for each in DIALECTS if each.role_key)
+_PLAIN = Dialect("")
+
+
+@functools.lru_cache(maxsize=1024)
+def dialect_of(scope: str) -> Dialect:
+    """The dialect of a scope's spans. An unknown scope has one with every default."""
+    return next((each for each in DIALECTS if scope.startswith(each.scopes)), _PLAIN)
+
+
+def role_of(attributes: Mapping[str, Any], scope: str, name: str = "") -> Role | None:
+    """What a span says it is; None for HTTP, database and other spans."""
+    read_role = dialect_of(scope).role
+    if read_role and attr.KIND not in attributes and (role := read_role(name, attributes)) is not None:
+        return role
+    for key, roles, tool_key in _ROLES:
+        value = attributes.get(key)
+        if isinstance(value, str) and value in roles:
+            role = roles[value]
+            return Kind.TOOL if role is Kind.RUN and tool_key in attributes else role
+    return None
+
+
+def is_workflow(attributes: Mapping[str, Any], name: str) -> bool:
+    """Whether an agent's span can be a wrapper, which is one step with an agent of the same name."""
+    return name.startswith("invoke_workflow") or any(
+        attributes.get(key) in ("invoke_workflow", "workflow") for key in ROLE_KEYS
+    )
+
+
+def is_embedding(attributes: Mapping[str, Any]) -> bool:
+    return any(str(attributes.get(key)).lower().startswith("embedding") for key in ROLE_KEYS)

@@ -1,0 +1,64 @@
+"""What sets one library's spans apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Final, Literal, NamedTuple
+
+from ...core.outcomes import Kind, Outcome, Verdict
+from ..span_record import SpanRecord
+
+# Plumbing that is the run when it is outermost and holds real work, as a LangChain chain is.
+CHAIN: Final = "chain"
+# An agent reads as a run: only its ancestors show that it is a delegation.
+Role = Kind | Literal["chain"]
+
+
+class Dialect(NamedTuple):
+    name: str
+
+    # The attribute that says what a span is, in any scope, and its values.
+    role_key: str = ""
+    roles: Mapping[str, Role] = {}
+    # An attribute that only tools have, whatever `role_key` says.
+    tool_key: str = ""
+    # Attributes for a step's name, and for its output.
+    names: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    # The prefix of its token counts, and the attributes for input and output tokens.
+    usage: str = ""
+    tokens: tuple[str, ...] = ()
+    # Its own word for how a step ended.
+    status_key: str = ""
+    # Exceptions that are no errors, by class name, with or without the module.
+    control_flow: Mapping[str, Outcome] = {}
+    # Its fixed sentence for a stream that its reader closed.
+    closed_stream: str = ""
+
+    # The fields from here to `leaks` hold for the spans whose scope begins with one of these.
+    scopes: tuple[str, ...] = ()
+    # What a span is, by its name and attributes, before `role_key` is asked. Many start with no attributes.
+    role: Callable[[str, Mapping[str, Any]], Role | None] | None = None
+    # The verdict that an ended span's structure proves, whatever its status says.
+    evidence: Callable[[SpanRecord, Role], Verdict | None] | None = None
+    # Whether an agent's span is a model-and-tools cycle, to which the answer rule applies.
+    loops: bool = False
+    # It sets OK on each step that succeeds, so no status means no outcome.
+    marks_success: bool = False
+    # It sets OK on a step that was cancelled too.
+    ok_when_cancelled: bool = False
+    # It keeps a tool message's content, and drops the message's status.
+    drops_tool_status: bool = False
+    # It ends a failing span's open children with it, and gives them no status.
+    cuts_children: bool = False
+    # It records `gen_ai.client.token.usage` itself.
+    counts_tokens: bool = False
+    # The kinds of span that it can leave open when their agent ends.
+    leaks: tuple[Kind, ...] = ()
+
+    # For an instrumentation of other libraries: the package that holds one subpackage for each.
+    package: str = ""
+    # The ways from its LangChain handler, or its processor for OpenAI Agents, to its tracer.
+    tracers: tuple[str, ...] = ()
+    # It attaches its span to the context after LangChain's start callbacks, and detaches it after the call.
+    attaches_late: bool = False

@@ -1,0 +1,108 @@
+"""The dialects of the instrumentations that trace other libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.outcomes import Kind
+from .. import attributes as attr
+from .dialect import CHAIN, Dialect, Role
+
+_OPENINFERENCE_KIND = "openinference.span.kind"
+
+
+def _openinference_role(name: str, attributes: Mapping[str, Any]) -> Role | None:
+    """It calls a LangChain run an agent if "agent" is in its name, and keeps the facts in its metadata."""
+    kind, metadata = attributes.get(_OPENINFERENCE_KIND), attributes.get("metadata")
+    if kind is None:
+        return CHAIN  # its spans have no attributes until they end
+    if kind not in ("CHAIN", "AGENT") or "tool.name" in attributes or not isinstance(metadata, str):
+        return None
+    if f'"lc_agent_name": "{name}"' in metadata:
+        return Kind.RUN
+    return CHAIN if f'"langgraph_node": "{name}"' in metadata else None
+
+
+OPENINFERENCE = Dialect(
+    "OpenInference",
+    _OPENINFERENCE_KIND,
+    {
+        "AGENT": Kind.RUN,
+        "TOOL": Kind.TOOL,
+        "LLM": Kind.MODEL,
+        "EMBEDDING": Kind.MODEL,
+        "RETRIEVER": Kind.RETRIEVAL,
+        "CHAIN": CHAIN,
+        **dict.fromkeys(("RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT"), Kind.PLUMBING),
+    },
+    tool_key="tool.name",
+    names=("tool.name", "agent.name", "llm.model_name"),
+    outputs=("output.value",),
+    usage="llm.token_count.",
+    tokens=("llm.token_count.prompt", "llm.token_count.completion"),
+    scopes=("openinference.instrumentation",),
+    role=_openinference_role,
+    marks_success=True,
+    package="openinference.instrumentation",
+    tracers=("_tracer",),
+)
+
+TRACELOOP = Dialect(
+    "Traceloop",
+    "traceloop.span.kind",
+    {"agent": Kind.RUN, "workflow": Kind.RUN, "tool": Kind.TOOL, "task": CHAIN},
+    names=("traceloop.entity.name",),
+    outputs=("traceloop.entity.output",),
+    status_key="gen_ai.task.status",
+    scopes=("opentelemetry.instrumentation.langchain",),
+    cuts_children=True,
+    counts_tokens=True,
+    package="opentelemetry.instrumentation",
+    tracers=("tracer",),
+)
+
+GEN_AI = Dialect(
+    "OpenTelemetry GenAI",
+    attr.OPERATION,
+    {
+        "invoke_agent": Kind.RUN,
+        "invoke_workflow": Kind.RUN,
+        "execute_tool": Kind.TOOL,
+        "retrieval": Kind.RETRIEVAL,
+        **dict.fromkeys(("chat", attr.TEXT_COMPLETION, "generate_content", attr.EMBEDDINGS), Kind.MODEL),
+    },
+    names=(attr.TOOL_NAME,),
+    # The last three are older forms of Pydantic AI and Google ADK.
+    outputs=(
+        *("gen_ai.tool.call.result", attr.OUTPUT_MESSAGES),
+        *("tool_response", "final_result", "gcp.vertex.agent.tool_response"),
+    ),
+    usage=attr.USAGE_PREFIX,
+    tokens=(attr.INPUT_TOKENS, attr.OUTPUT_TOKENS),
+    closed_stream="abandoned stream",
+    scopes=("opentelemetry.instrumentation.genai.langchain",),
+    drops_tool_status=True,
+    counts_tokens=True,
+    package="opentelemetry.instrumentation.genai",
+    tracers=("_telemetry_handler._tracer", "_handler._tracer"),
+    attaches_late=True,
+)
+
+LANGFUSE = Dialect(
+    "Langfuse",
+    "langfuse.observation.type",
+    {
+        "agent": Kind.RUN,
+        "tool": Kind.TOOL,
+        "generation": Kind.MODEL,
+        "embedding": Kind.MODEL,
+        "retriever": Kind.RETRIEVAL,
+        "chain": CHAIN,
+        **dict.fromkeys(("span", "guardrail", "evaluator"), Kind.PLUMBING),
+    },
+    outputs=("langfuse.observation.output",),
+    usage="langfuse.observation.usage",
+    package="langfuse",
+    tracers=("_langfuse_client._otel_tracer",),
+)

@@ -1,0 +1,139 @@
+"""Reads and measures the application's values, in bounded time and memory.
+
+A result can be a lazy query or an open cursor, so none of its own code runs unless capture needs its text.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections import namedtuple
+from collections.abc import Callable
+from functools import partial
+from types import MemberDescriptorType
+from typing import Any
+
+from .text import printable
+
+# A larger value is not measured.
+_MAX_MEASURED = 100_000
+# What an item costs of the room, besides its text.
+_ITEM = 16
+_MAX_DEPTH = 32
+_SCALARS = frozenset({bool, float, type(None)})
+_STORED_FIELDS = (MemberDescriptorType, type(vars(namedtuple("_", "field"))["field"]))
+
+
+def is_a(value: object, classes: type | tuple[type, ...]) -> bool:
+    """`isinstance` reads `__class__`, which makes a lazy proxy load its target."""
+    return issubclass(type(value), classes)
+
+
+def fields(value: object) -> Callable[[str], Any]:
+    """What reads a dict's keys or an attribute of a framework's object, since both come for one thing."""
+    if isinstance(value, dict):
+        return value.get
+    if hasattr(type(value), "model_fields_set"):  # a missing attribute is slow on a pydantic model
+        return value.__dict__.get
+    return partial(_attribute, value)
+
+
+def field(value: object, name: str) -> Any:
+    return fields(value)(name)
+
+
+def stored_fields(value: Any) -> Callable[[str], Any]:
+    """Like `fields`, for a value of the application's: no property and no `__getattr__` runs."""
+    if is_a(value, dict):
+        return partial(dict.get, value)
+    if hasattr(type(value), "model_fields_set"):
+        return object.__getattribute__(value, "__dict__").get  # type: ignore[no-any-return]
+    return partial(_stored_attribute, value)
+
+
+def _attribute(value: object, name: str) -> Any:
+    try:
+        return getattr(value, name, None)
+    except Exception:
+        return None
+
+
+def _stored_attribute(value: object, name: str) -> Any:
+    found = inspect.getattr_static(value, name, None)
+    if is_a(found, _STORED_FIELDS):
+        try:
+            return found.__get__(value)
+        except AttributeError:  # a slot that was never set
+            return None
+    return None if hasattr(type(found), "__get__") else found
+
+
+def size_of(value: Any) -> int | None:
+    """The length of a value's text, or None where that cannot be had cheaply."""
+    if is_a(value, str):
+        return str.__len__(value)
+    if type(value) in (bytes, bytearray):
+        return len(value)
+    copier = _Copier(_MAX_MEASURED, may_print=False)
+    copy = copier.copy(value)
+    return None if copier.room < 0 else len(_text(copy))
+
+
+def text_up_to(value: Any, characters: int) -> str:
+    """A value as a model would be shown it. Only its first so many characters are right."""
+    copy = _Copier(characters * _ITEM, may_print=True, longest=characters).copy(value)
+    return copy.decode("utf-8", "replace") if type(copy) is bytes else _text(copy)
+
+
+def _text(copy: object) -> str:
+    return (
+        json.dumps(copy, ensure_ascii=False, default=repr) if type(copy) in (dict, list) else printable(copy)
+    )
+
+
+class _Copier:
+    """Copies the start of a value as plain data. `room` is negative once something was left out."""
+
+    def __init__(self, room: int, *, may_print: bool, longest: int | None = None) -> None:
+        self.room = room
+        self._may_print = may_print
+        self._longest = room if longest is None else longest
+
+    def copy(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        self.room -= _ITEM
+        if kind in _SCALARS or (kind is int and value.bit_length() < 1000):
+            return value
+        if issubclass(kind, str):
+            # Cut text is enough to fill the cap, so it uses up the room.
+            length = str.__len__(value)
+            self.room = -1 if length > self._longest else self.room - length
+            return str.__getitem__(value, slice(self._longest))
+        if kind in (bytes, bytearray):
+            self.room -= len(value)
+            return bytes(value[: self._longest])
+        if depth < _MAX_DEPTH and issubclass(kind, (dict, list, tuple)):
+            try:
+                return self._container(value, depth + 1)
+            except RuntimeError:  # another thread is changing it
+                pass
+        if self._may_print and not issubclass(kind, (dict, list, tuple)):
+            return self.copy(printable(value))
+        self.room = -1
+        return "…"
+
+    def _container(self, value: Any, depth: int) -> Any:
+        if is_a(value, dict):
+            copy = {}
+            for key, item in dict.items(value):
+                if self.room < 0:
+                    break
+                name = self.copy(key, depth)
+                copy[_text(name) if type(name) in (dict, list, bytes) else name] = self.copy(item, depth)
+            return copy
+        items = []
+        for item in list.__iter__(value) if is_a(value, list) else tuple.__iter__(value):
+            if self.room < 0:
+                break
+            items.append(self.copy(item, depth))
+        return items

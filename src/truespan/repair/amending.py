@@ -1,0 +1,117 @@
+"""The exported copy of another library's span. Its own attributes stay, and a changed status is marked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.trace import StatusCode
+
+from ..conventions import attributes as attr
+from ..conventions.dialects import DIALECTS
+from ..conventions.evidence import what_is_repaired
+from ..conventions.verdicts import OUTPUTS, STATUS_KEYS
+from ..core import settings
+from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, inherited, shows_as_error
+from ..spans import ending
+from ..spans.copies import copy_of
+from ..spans.redaction import redacted_content
+from ..spans.step import SpanStep, Writes
+from ..spans.step_attributes import cleaned, count_attributes, input_attributes, result_attributes
+
+_USAGE = tuple(each.usage for each in DIALECTS if each.usage)
+_CONTENT = attr.CONTENT.union(OUTPUTS, ("traceloop.entity.input", "langfuse.observation.input"))
+# An observed step has these from its own span, or from the steps above it.
+_PASSED_DOWN = (attr.CONVERSATION_ID, attr.USER_ID)
+
+
+def has_usage(attributes: Mapping[str, Any]) -> bool:
+    return any(key.startswith(_USAGE) for key in attributes)
+
+
+def amended(
+    span: ReadableSpan, step: SpanStep, verdict: Verdict, own: Verdict | None, *, is_the_steps: bool = True
+) -> ReadableSpan:
+    """`own` is what the span itself said. Healthy plumbing passes as the same object."""
+    if settings.current.redact is not None:
+        span = redacted_content(span)
+    if is_the_steps and step.is_counted:
+        return with_verdict(span, verdict, _step_attributes(span.attributes or {}, step, verdict), own)
+    is_error = span.status.status_code is StatusCode.ERROR
+    if verdict.forced or is_error != shows_as_error(verdict) or step.kind in AGENTS:
+        return with_verdict(span, verdict, {}, own)
+    return span
+
+
+def with_verdict(
+    span: ReadableSpan, verdict: Verdict, more: Mapping[str, Any], own: Verdict | None = None
+) -> ReadableSpan:
+    """A copy that shows this verdict. An error that the span itself stated keeps its words."""
+    attributes = {**(span.attributes or {}), **more}
+    status, events = span.status, list(span.events)
+    was_error, is_error = status.status_code is StatusCode.ERROR, shows_as_error(verdict)
+    exceptions = [event for event in events if event.name == attr.EXCEPTION_EVENT]
+    is_false_ok = status.status_code is StatusCode.OK and verdict.outcome is not Outcome.SUCCESS
+    if was_error != is_error or is_false_ok:
+        for key in STATUS_KEYS:
+            attributes.pop(key, None)
+        if not verdict.forced:
+            attributes[attr.REPAIRED] = what_is_repaired(verdict)
+            attributes[attr.ORIGINAL_STATUS] = status.status_code.name
+        status = ending.status_of(verdict)
+    elif (
+        is_error and not (status.description and own and own.is_error and own.reason == verdict.reason)
+    ) or status.status_code is StatusCode.UNSET:
+        status = ending.status_of(verdict)
+    if is_error:
+        if not exceptions and (event := ending.report_exception(span, verdict, span.end_time or 0)):
+            events.append(Event(attr.EXCEPTION_EVENT, event, span.end_time))
+    elif was_error:
+        # Backends count an exception event as an error, so only its type is kept.
+        raised = (exceptions[-1].attributes if exceptions else None) or {}
+        if error_type := attributes.pop(attr.ERROR_TYPE, None) or raised.get(attr.EXCEPTION_TYPE):
+            attributes[attr.ORIGINAL_ERROR_TYPE] = error_type
+        events = [event for event in events if event.name != attr.EXCEPTION_EVENT]
+    attributes.update(ending.verdict_attributes(verdict))
+    return copy_of(span, attributes=attributes, events=events, status=status)
+
+
+def ended_copy(span: ReadableSpan, verdict: Verdict, time_ns: int) -> ReadableSpan:
+    """An open span as it would be had it ended so."""
+    return with_verdict(copy_of(span, end_time=max(time_ns, span.start_time or 0)), verdict, {})
+
+
+def _step_attributes(theirs: Mapping[str, Any], step: SpanStep, verdict: Verdict) -> dict[str, Any]:
+    """What the step knows and the span lacks. Content and tokens are never there twice."""
+    if step.writes is Writes.NEVER:
+        ours = cleaned({key: step.attribute(key) for key in _PASSED_DOWN} | step.end_attributes)
+    else:
+        ours = {**cleaned(step.start_attributes), **input_attributes(step), **result_attributes(step)}
+        ours.pop(attr.OPERATION, None)
+    if step.caller is not None and step.kind not in AGENTS:
+        ours[attr.AGENT_NAME] = step.caller
+    if step.kind is not Kind.MODEL:
+        # The shipped alerts group by these names.
+        ours[attr.BY_KIND[step.kind].name] = step.name
+    has_tokens = step.kind is Kind.MODEL and has_usage(theirs)
+    has_content = not _CONTENT.isdisjoint(theirs)
+    attributes = {
+        key: value
+        for key, value in ours.items()
+        if key not in theirs
+        and not (has_content and key in attr.CONTENT)
+        and not (has_tokens and key.startswith(attr.USAGE_PREFIX))
+    }
+    attributes[attr.KIND] = step.kind.value
+    if step.kind in AGENTS:
+        # A span that cannot be held goes out while the steps that will fail with it are still in the ledger.
+        doomed = [
+            each
+            for each in step.open_descendants()
+            if each.is_counted and each.kind is not Kind.NODE
+            if (ending_so := each.verdict or inherited(verdict)) is not None and ending_so.failed
+        ]
+        delegations = sum(each.kind is Kind.DELEGATION for each in doomed)
+        attributes |= count_attributes(step.failed_steps + len(doomed), step.failed_delegations + delegations)
+    return attributes

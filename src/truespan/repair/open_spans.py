@@ -1,0 +1,114 @@
+"""The live spans that the processor has seen start. This only finds steps; the ledger has every rule.
+
+A span can say what it is long after it starts, and plain spans sit between steps, so each open span has an
+entry. One that has nothing to do with agents takes no lock, and stays out of the ledger.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from opentelemetry.context import Context
+
+from ..conventions import attributes as attr
+from ..conventions.dialects import ROLE_KEYS, Role, dialect_of, role_of
+from ..core.hooks import inside_hook
+from ..runtime import ambient
+from ..runtime.step import TrackedStep
+from ..spans import sdk
+from ..spans.step import TAG
+from . import recognition
+from .observed import ObservedSpan, Outlet
+
+
+class OpenSpan:
+    """A live span's `Tag`. Every processor of ours on one provider shares it."""
+
+    __slots__ = (
+        "above",
+        "children",
+        "context",
+        "in_flight",
+        "may_be_step",
+        "observed",
+        "outlets",
+        "parent",
+        "span",
+        "step",
+    )
+
+    def __init__(self, span: Any, context: Context, outlet: Outlet, parent: OpenSpan | None) -> None:
+        # These two are None once the span has ended.
+        self.span: Any = span
+        self.context: Context | None = context
+        self.outlets: tuple[Outlet, ...] = (outlet,)
+        # The exception that was being handled as the span started, which so says nothing of its end.
+        self.in_flight = sys.exc_info()[1]
+        self.step: Any = None
+        self.observed: ObservedSpan | None = None
+        self.children: dict[OpenSpan, None] = {}
+        # The nearest open span above, and the nearest step among the ended spans on the way to it.
+        self.above: TrackedStep | None = None
+        while parent is not None and parent.span is None:
+            self.above = self.above or parent.step or parent.above
+            parent = parent.parent
+        self.parent: OpenSpan | None = parent
+        if parent is not None:
+            parent.children[self] = None
+        setattr(span, TAG, self)
+        scope = span.instrumentation_scope
+        name = (scope.name or "") if scope is not None else ""
+        self.may_be_step = name != attr.SCOPE and not inside_hook.get()
+        if self.may_be_step:
+            if (claim := ambient.claim.get()) is not None:
+                self._observe(None, claim)
+            elif dialect_of(name).role or not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
+                self.recognise()
+
+    def recognise(self, ended: Any = None) -> TrackedStep | None:
+        """The span's step, which begins now if the span has only just said what it is."""
+        if self.may_be_step and self.observed is None and (span := self.span) is not None:
+            scope = span.instrumentation_scope
+            role = role_of(sdk.attributes_of(span), (scope.name or "") if scope else "", span.name)
+            if role is not None and (ended is not None or span.end_time is None):
+                self._observe(role, None)
+        return self.step  # type: ignore[no-any-return]
+
+    def nearest_step(self) -> TrackedStep | None:
+        entry: OpenSpan | None = self
+        while entry is not None:
+            if (step := entry.step or entry.recognise() or entry.above) is not None:
+                return step
+            entry = entry.parent
+        return None
+
+    def beneath(self) -> Iterator[OpenSpan]:
+        """The open spans beneath this one, parents first."""
+        queue = list(self.children)
+        for entry in queue:
+            queue += list(entry.children)
+            yield entry
+
+    def close(self) -> None:
+        """The span has ended. What still runs beneath it stays within reach of the spans above."""
+        self.span = self.context = self.in_flight = None
+        parent = self.parent
+        if parent is not None:
+            parent.children.pop(self, None)
+        while self.children:
+            child = self.children.popitem()[0]
+            child.above, child.parent = child.above or self.step or self.above, parent
+            if parent is not None:
+                parent.children[child] = None
+
+    def _observe(self, role: Role | None, claim: ambient.Claim | None) -> None:
+        span, context = self.span, self.context
+        self.may_be_step = False
+        if span is None or context is None:
+            return
+        by_span = self.above or (self.parent.nearest_step() if self.parent else None)
+        parent = ambient.nearer(recognition.ambient_step(span, context), by_span)
+        self.observed = recognition.observe(self, role, parent, claim)
+        self.step = self.observed.step

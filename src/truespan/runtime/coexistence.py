@@ -1,0 +1,48 @@
+"""Finds, among a framework's listeners, another instrumentation that writes its spans to our provider.
+
+Those spans stay, and take our steps' outcomes: see `Writes.IF_FAILED` and `ambient.standing_for`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from operator import attrgetter
+
+from ..conventions.dialects import DIALECTS, Dialect
+from ..spans import sdk
+from .tracker import live
+
+
+def peer_packages(framework: str) -> list[str]:
+    """The modules in which other instrumentations trace a framework, such as `langchain`."""
+    return [f"{dialect.package}.{framework}" for dialect in DIALECTS if dialect.package]
+
+
+@functools.lru_cache(maxsize=256)
+def dialect_of_listener(cls: type, framework: str) -> Dialect | None:
+    for base in cls.__mro__:
+        for dialect in DIALECTS:
+            if dialect.package and f"{base.__module__}.".startswith(f"{dialect.package}.{framework}."):
+                return dialect
+    return None
+
+
+def peer_among(listeners: Iterable[object], framework: str) -> Dialect | None:
+    """The dialect of the first callback handler or trace processor that shares our provider."""
+    for listener in listeners:
+        dialect = dialect_of_listener(type(listener), framework)  # type: ignore[arg-type]
+        if dialect is not None and _shares_our_provider(listener, dialect):
+            return dialect
+    return None
+
+
+def _shares_our_provider(listener: object, dialect: Dialect) -> bool:
+    """Where its tracer has moved out of reach, it is taken to, as most do."""
+    ours = sdk.destination_of(live.writer.tracer)
+    for path in dialect.tracers:
+        try:
+            return ours is not None and sdk.destination_of(attrgetter(path)(listener)) is ours
+        except AttributeError:
+            pass
+    return ours is not None

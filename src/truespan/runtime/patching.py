@@ -1,0 +1,140 @@
+"""Patches another library with `wrapt`, and undoes only our own wrappers."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import wrapt
+
+from ..core import guard
+from .scopes import Wrapper
+
+Function = Callable[..., Any]
+Wrap = Callable[[Function], Wrapper]
+
+_listening = guard.Guard("an integration")
+
+
+class Patch(NamedTuple):
+    module: str
+    # A function of that module, or `Class.method`.
+    name: str
+    # `scoped(...)`, `before(...)`, `after(...)`, `on_error(...)` or `around(...)`.
+    wrap: Wrap
+
+
+class PatchSet:
+    """Each patch is applied once the application has imported its module, so we import nothing for it."""
+
+    def __init__(self, library: str, patches: Iterable[Patch]) -> None:
+        self.patches = list(patches)
+        # The patches whose target this version of the library lacks.
+        self.missing: set[Patch] = set()
+        self._library = library
+        self._lock = threading.RLock()
+        self._is_on = False
+        self._waiting: set[str] = set()
+        # For each patch: its owner, what was there, and what we put there.
+        self._applied: dict[Patch, tuple[Any, Any, Any]] = {}
+
+    def apply(self) -> None:
+        if self._is_on:
+            return
+        self._is_on = True
+        for name in dict.fromkeys(patch.module for patch in self.patches):
+            if name in sys.modules:
+                self._patch_module(name, importlib.import_module(name))  # waits for a thread that imports it
+            elif name not in self._waiting:
+                self._waiting.add(name)
+                wrapt.register_post_import_hook(functools.partial(self._patch_module, name), name)
+
+    def undo(self) -> None:
+        with self._lock:
+            self._is_on = False
+            for patch, (owner, original, wrapper) in list(self._applied.items()):
+                # Under someone else's later patch ours has to stay, and then it only passes the call on.
+                name = patch.name.rpartition(".")[2]
+                if vars(owner).get(name) is wrapper:
+                    setattr(owner, name, original)
+                    del self._applied[patch]
+
+    def _patch_module(self, name: str, module: ModuleType) -> None:
+        with self._lock:
+            self._waiting.discard(name)
+            for patch in self.patches if self._is_on else ():
+                if patch.module == name and patch not in self._applied:
+                    try:
+                        self._patch(patch, module)
+                    except Exception:
+                        self.missing.add(patch)
+                        guard.warn_once(
+                            "truespan: this version of %s has no %s in %s; going on without it",
+                            *(self._library, patch.name, name),
+                        )
+
+    def _patch(self, patch: Patch, module: ModuleType) -> None:
+        *classes, name = patch.name.split(".")
+        owner = functools.reduce(getattr, classes, module)
+        original = vars(owner)[name]
+        wrapper = wrapt.FunctionWrapper(original, patch.wrap(getattr(owner, name)), lambda: self._is_on)
+        setattr(owner, name, wrapper)
+        self._applied[patch] = owner, original, wrapper
+
+
+def around(wrapper: Wrapper) -> Wrap:
+    """A wrapper of `wrapt`'s own form. It has to guard its own work."""
+    return lambda _: wrapper
+
+
+def before(hear: Callable[[Any, tuple[Any, ...], dict[str, Any]], object]) -> Wrap:
+    """`hear` is given the instance and the arguments, and may add to the keyword arguments."""
+    guarded = _listening(hear)
+
+    def wrapper(function: Function, instance: Any, args: Any, kwargs: Any) -> Any:
+        guarded(instance, args, kwargs)
+        return function(*args, **kwargs)
+
+    return around(wrapper)
+
+
+def after(hear: Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], object]) -> Wrap:
+    """`hear` is given the result, the instance and the arguments."""
+    return _hearing(_listening(hear), None)
+
+
+def on_error(hear: Callable[[BaseException, Any, tuple[Any, ...], dict[str, Any]], object]) -> Wrap:
+    """`hear` is given the exception, the instance and the arguments."""
+    return _hearing(None, _listening(hear))
+
+
+def _hearing(returned: Function | None, raised: Function | None) -> Wrap:
+    def call(function: Function, instance: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            if raised is not None:
+                raised(error, instance, args, kwargs)
+            raise
+        if returned is not None:
+            returned(result, instance, args, kwargs)
+        return result
+
+    async def call_async(function: Function, instance: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            result = await function(*args, **kwargs)
+        except BaseException as error:
+            if raised is not None:
+                raised(error, instance, args, kwargs)
+            raise
+        if returned is not None:
+            returned(result, instance, args, kwargs)
+        return result
+
+    return lambda original: call_async if inspect.iscoroutinefunction(inspect.unwrap(original)) else call

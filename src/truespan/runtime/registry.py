@@ -1,0 +1,35 @@
+"""The integrations. Another framework is another row."""
+
+from __future__ import annotations
+
+from ..conventions.dialects import a2a, adk, agent_framework, crewai, llama_index, mcp, pydantic_ai, strands
+from .integration import Integration
+
+INTEGRATIONS = {
+    each.name: each
+    for each in (
+        Integration("langchain", "langchain-core", "langchain_core", "0.3.72"),
+        Integration("openai_agents", "openai-agents", "agents", "0.28"),
+        Integration("a2a", "a2a-sdk", "a2a", "1.4", a2a.DIALECT),
+        Integration("adk", "google-adk", "google.adk", "2.17", adk.DIALECT),
+        Integration(
+            "agent_framework", "agent-framework-core", "agent_framework", "1.26", agent_framework.DIALECT
+        ),
+        Integration("crewai", "crewai", "crewai", "1.15", crewai.DIALECT),
+        Integration("llama_index", "llama-index-core", "llama_index.core", "0.14", llama_index.DIALECT),
+        Integration("mcp", "mcp", "mcp", "1.24", mcp.DIALECT),
+        Integration("pydantic_ai", "pydantic-ai-slim", "pydantic_ai", "2.82", pydantic_ai.DIALECT),
+        Integration("strands", "strands-agents", "strands", "1.70", strands.DIALECT),
+    )
+}
+
+
+def enable(*, for_all: bool) -> None:
+    """Trace every run of each framework, or only the runs that someone watches."""
+    for integration in INTEGRATIONS.values():
+        integration.enable(for_all=for_all)
+
+
+def disable() -> None:
+    for integration in INTEGRATIONS.values():
+        integration.disable()

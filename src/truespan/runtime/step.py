@@ -1,0 +1,116 @@
+"""A step as an integration handles it. No integration writes to a span."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ..conventions import attributes as attr
+from ..conventions.control_flow import verdict_of_exception
+from ..core import answers, guard, settings
+from ..core.content import captured
+from ..core.outcomes import AGENTS, CONTAINERS, SUCCESS, Kind, Verdict, failure
+from ..core.results import verdict_of_result
+from ..core.values import size_of
+from ..spans.step import SpanStep
+from ..spans.step_attributes import input_attributes
+
+
+class Keeper(Protocol):
+    """The part of a `Tracker` that its steps use."""
+
+    def now(self) -> int: ...
+
+    def finish(self, step: TrackedStep, verdict: Verdict, time_ns: int | None = None) -> None: ...
+
+    def release(self, step: TrackedStep) -> None: ...
+
+
+class TrackedStep(SpanStep):
+    parent: TrackedStep | None
+    holder: TrackedStep | None
+    children: dict[TrackedStep, None]  # type: ignore[assignment]
+    tracker: Keeper
+    # The turns that hear of this step, and so of its descendants.
+    watchers: tuple[Any, ...] = ()
+    # For a tool: whether an agent has started on the work that it hands over.
+    has_delegated = False
+    # For an observed step: what an integration saw, which outranks the span.
+    reported: Verdict | None = None
+    # For another library's chain: it is the run if it is outermost and `holds_work`.
+    may_be_run = False
+    holds_work = False
+    # For an observed model call: whether its library has a token metric of its own.
+    library_counts_tokens = False
+
+    def describe(self, attributes: Mapping[str, Any]) -> None:
+        """Add attributes, such as usage. On another library's span, its own values stay."""
+        self.end_attributes.update(attributes)
+
+    def hands_to(self, target: object, mode: str | None = None) -> None:
+        """Name the agent that a tool gives work to. If the tool fails first, that is a failed delegation."""
+        self.end_attributes[attr.TARGET] = target
+        if mode is not None:
+            self.end_attributes[attr.TRANSFER_MODE] = mode
+
+    def set_input(self, value: object) -> None:
+        """For an input that is known only after the step's start."""
+        if (text := captured(value)) is not None:
+            self.input = text
+            self.end_attributes.update(input_attributes(self))
+
+    def set_output(self, value: object) -> None:
+        """Measure the output, and keep it if capture is on."""
+        if value is not None:
+            try:
+                self.output_size = len(value) if type(value) is str else size_of(value)
+                if settings.current.capture_content:
+                    self.output = captured(value)
+            except Exception as error:
+                guard.foreign_error("a step's output", error)
+
+    def returned(self, value: object = None) -> None:
+        """End with a result. A tool's is read for signs of failure."""
+        self.set_output(value)
+        self.finish(verdict_of_result(self.name, value) if self.kind is Kind.TOOL else SUCCESS)
+
+    def raised(self, error: BaseException) -> None:
+        """End with an exception, which may be control flow."""
+        self.finish(verdict_of_exception(error))
+
+    def finish(self, verdict: Verdict, time_ns: int | None = None) -> None:
+        self.tracker.finish(self, verdict, time_ns)
+
+    def finish_now(self, verdict: Verdict) -> None:
+        """End with a cancellation whose cause is known, which the parent's end must not replace."""
+        self.finish(verdict)
+        self.tracker.release(self)
+
+    def report(self, verdict: Verdict | None) -> None:
+        """Say how an observed step went. It ends so when its span does; None leaves it to the span again."""
+        self.reported = verdict
+
+    def gave_up(self, verdict: Verdict) -> None:
+        """This agent has no answer, so returning ends it as this failure. See `core.answers`."""
+        answers.stop(self, verdict, self.tracker.now())
+
+    def out_of_budget(self, reason: object) -> None:
+        self.gave_up(failure(reason, answers.BUDGET_EXHAUSTED))
+
+    def answered(self) -> None:
+        """This agent has an answer after all: a fallback's, or one that the application gave on purpose."""
+        answers.answer(self)
+
+    def owner(self) -> TrackedStep | None:
+        """The nearest ancestor that is no node and no plumbing."""
+        step = self.parent
+        while step is not None and step.kind in CONTAINERS:
+            step = step.parent
+        return step
+
+    def agent(self) -> TrackedStep | None:
+        """This step if it is an agent, or else the nearest agent above it."""
+        step: TrackedStep | None = self
+        while step is not None and step.kind not in AGENTS:
+            step = step.parent
+        return step

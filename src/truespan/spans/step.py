@@ -1,0 +1,74 @@
+"""A step, with the spans that stand for it."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import Protocol
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, Span
+
+from ..core.steps import Step
+
+# The attribute of a live span under which the processor keeps its `Tag`.
+TAG = "_truespan"
+
+
+class Writes(Enum):
+    """When we write a step's span. Another library's span that starts for the step gets its outcome."""
+
+    ALWAYS = auto()
+    # At its end, if no other library's span came for it.
+    IF_NONE_CAME = auto()
+    # At its end, if it failed and no other library's span can say so.
+    IF_FAILED = auto()
+    # An observed step: another library's span starts it and ends it.
+    NEVER = auto()
+
+
+class Observed(Protocol):
+    """Another library's span that stands for a step."""
+
+    @property
+    def is_open(self) -> bool: ...
+
+    def step_ended(self, step: SpanStep) -> bool:
+        """Give the span its step's outcome. False if it has gone out, and without that failure."""
+
+    def release(self) -> None:
+        """Stop holding an ended span back for a verdict."""
+
+
+class Tag(Protocol):
+    step: SpanStep | None
+
+    def nearest_step(self) -> SpanStep | None:
+        """The step that the span is, or is inside of."""
+
+
+class SpanStep(Step):
+    parent: SpanStep | None
+    writes = Writes.ALWAYS
+    # The agent that makes this call, or that this agent works for.
+    caller: str | None = None
+    links: tuple[Link, ...] = ()
+    # Our span; once that has ended, only its context.
+    span: Span | None = None
+    # Until our span starts: the context to start it in.
+    context: Context | None = None
+    # While our span waits for the step's end: the span of ours that is current in its place.
+    stand_in: Span | None = None
+    observed: tuple[Observed, ...] = ()
+    # The context of the first of `observed`.
+    foreign: Span | None = None
+    # Whether a span of the model's client, beneath ours, has this call's tokens.
+    has_tokens_beneath = False
+
+    def anchor(self) -> Span | None:
+        """The span that this step's children go under."""
+        step: SpanStep | None = self
+        while step is not None:
+            if (span := step.span or step.foreign or step.stand_in) is not None:
+                return span
+            step = step.parent
+        return None

@@ -1,0 +1,70 @@
+"""A step's attributes, as they go on a span."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..conventions import attributes as attr
+from ..core.content import as_messages
+from ..core.outcomes import AGENTS, Outcome
+from ..core.steps import Step
+from ..core.text import name_of, printable, redacted
+
+_MAX_INTEGER = 2**63
+_MAX_DESCRIPTION_BYTES = 500
+
+
+def cleaned(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Values that OTLP can encode, and that are capped."""
+    attributes: dict[str, Any] = {}
+    for key, value in given.items():
+        if value is None:
+            continue
+        if type(value) is str and key in attr.CONTENT:
+            pass
+        elif key in attr.DESCRIPTIONS:
+            value = redacted(printable(value), _MAX_DESCRIPTION_BYTES)
+        elif isinstance(value, (tuple, list)):
+            value = tuple(map(name_of, value))
+        elif not (type(value) is float or (type(value) in (int, bool) and abs(value) < _MAX_INTEGER)):
+            value = name_of(value)
+        attributes[key] = value
+    if attr.TARGET in attributes:
+        attributes[attr.TRANSFER_TARGET] = attributes[attr.TARGET]
+    return attributes
+
+
+def input_attributes(step: Step) -> dict[str, Any]:
+    if step.input is None:
+        return {}
+    attributes = {attr.BY_KIND[step.kind].input: step.input}
+    if step.kind in AGENTS:
+        attributes[attr.INPUT_VALUE] = step.input
+        attributes[attr.INPUT_MESSAGES] = as_messages("user", step.input)
+    return attributes
+
+
+def result_attributes(step: Step) -> dict[str, Any]:
+    attributes = cleaned(step.end_attributes) if step.end_attributes else {}
+    if step.output_size is not None:
+        attributes[attr.OUTPUT_SIZE] = step.output_size
+    if step.output is not None:
+        attributes[attr.BY_KIND[step.kind].output] = step.output
+        if step.kind in AGENTS:
+            answered = step.verdict is None or step.verdict.outcome is Outcome.SUCCESS
+            attributes[attr.OUTPUT_VALUE] = step.output
+            attributes[attr.OUTPUT_MESSAGES] = as_messages(
+                "assistant", step.output, "stop" if answered else "error"
+            )
+    return attributes
+
+
+def count_attributes(failed_steps: int, failed_delegations: int) -> dict[str, Any]:
+    attributes: dict[str, Any] = {
+        attr.FAILED_STEPS: failed_steps,
+        attr.FAILED_DELEGATIONS: failed_delegations,
+    }
+    if failed_delegations:
+        attributes[attr.HAS_FAILED_DELEGATION] = True
+    return attributes
