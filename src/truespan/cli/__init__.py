@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from ..core.version import __version__
-from .errors import CommandError, complain
+from .errors import BAD_INPUT, CommandError, complain
 from .screen import drop_unwritten
 
 COMMANDS = {
@@ -16,6 +16,8 @@ COMMANDS = {
     "translate": "turn a stream of lifecycle events into spans",
     "show": "print the traces in a file as trees",
     "audit": "list what is wrong in traces made by anything",
+    "report": "rank what fails most, in traces made by anything",
+    "running": "print the open steps of live processes, from their journals",
     "recover": "export what dead processes left in a journal",
 }
 
@@ -39,5 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.exit_code
     except KeyboardInterrupt:
         return 130
+    except MemoryError:
+        pass  # reported below, once the traceback no longer keeps what filled the memory
     finally:
         drop_unwritten()
+    complain(f"{arguments.command} ran out of memory; split the input, or allow the process more")
+    return BAD_INPUT
