@@ -1,0 +1,129 @@
+"""Runs in a framework's environment: plays its scenarios under one set-up, and saves what each exported.
+
+python -m tests.frameworks.player FRAMEWORK SET_UP DIRECTORY SCENARIO:MODE...
+
+    alone       the framework's own tracing, or the best that exists
+    configure   `truespan.configure()` and nothing else
+    beside      both
+    added       `truespan.instrument()` on the application's own pipeline
+"""
+
+import asyncio
+import contextlib
+import faulthandler
+import importlib
+import inspect
+import pickle
+import sys
+import traceback
+from pathlib import Path
+
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import Histogram, MeterProvider
+from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+import truespan
+from truespan.core import guard
+from truespan.export.file_exporter import FileExporter
+
+from . import cast
+from .expected import SCENARIOS
+
+
+class Starts(SpanProcessor):
+    def __init__(self):
+        self.names = {}
+
+    def on_start(self, span, parent_context=None):
+        self.names[f"{span.context.span_id:016x}"] = span.name
+
+    def force_flush(self, timeout_millis=0):
+        return True
+
+
+def set_up(name, output):
+    if name in ("configure", "beside"):
+        return truespan.configure(output=output)
+    provider = TracerProvider()
+    trace.set_tracer_provider(provider)
+    if name == "alone":
+        provider.add_span_processor(SimpleSpanProcessor(FileExporter(output)))
+    else:
+        provider.add_span_processor(SimpleSpanProcessor(truespan.OutcomeSpanExporter(FileExporter(output))))
+        truespan.instrument()
+    return provider
+
+
+def expectation(function):
+    expected = (function.expect or SCENARIOS[function.__name__])._replace(**function.changes)
+    steps = {name: step for name, step in (expected.steps | function.steps).items() if step is not None}
+    return expected._replace(steps=steps)
+
+
+def play(function, mode):
+    async def awaited(awaitable):
+        return await awaitable
+
+    result = {"answer": None, "raised": None, "traceback": ""}
+    watching = contextlib.nullcontext() if cast.set_up == "alone" else truespan.watch()
+    try:
+        with watching as turn:
+            answer = function(mode)
+            answer = asyncio.run(awaited(answer)) if inspect.isawaitable(answer) else answer
+            result["answer"] = answer if isinstance(answer, str) else None
+    except (Exception, asyncio.CancelledError) as error:
+        result.update(raised=type(error).__name__, traceback=traceback.format_exc())
+    return result | {"turn": turn and turn.to_json()}
+
+
+def metered_tokens(reader):
+    data = reader.get_metrics_data()
+    return sum(
+        point.sum
+        for resource in (data.resource_metrics if data else ())
+        for scope in resource.scope_metrics
+        for metric in scope.metrics
+        if metric.name == "gen_ai.client.token.usage"
+        for point in metric.data.data_points
+        if point.attributes.get("gen_ai.token.type") == "input"
+    )
+
+
+def main(framework, set_up_name, directory, *plays):
+    guard.strict = errors = []
+    cast.set_up = set_up_name
+    output = Path(directory, "spans.jsonl")
+    output.touch()
+    reader = InMemoryMetricReader({Histogram: AggregationTemporality.DELTA})
+    metrics.set_meter_provider(MeterProvider([reader]))
+    provider = set_up(set_up_name, output)
+    provider.add_span_processor(starts := Starts())
+    book = importlib.import_module(f".plays.{framework}", __package__)
+    if set_up_name in ("alone", "beside"):
+        book.trace_alone(provider)
+    with output.open("rb") as exported:
+        for each in plays:
+            name, _, mode = each.partition(":")
+            function = getattr(book, name)
+            faulthandler.dump_traceback_later(300, exit=True)
+            result = play(function, mode)
+            if set_up_name != "alone":
+                truespan.flush(60)
+            result.update(
+                expected=expectation(function),
+                started=dict(starts.names),
+                spent_tokens=sum(cast.replies),
+                metered_tokens=metered_tokens(reader),
+                own_errors=["".join(traceback.format_exception(error)) for error in errors],
+            )
+            lines = exported.read() + b"".join(Path(path).read_bytes() for path in cast.span_files)
+            Path(directory, f"{name}-{mode}.jsonl").write_bytes(lines)
+            Path(directory, f"{name}-{mode}.pickle").write_bytes(pickle.dumps(result))
+            for used in (starts.names, cast.replies, cast.span_files, errors):
+                used.clear()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,37 @@
+"""Every framework's scenarios, on the real package with a scripted model."""
+
+import pytest
+
+from .harness import FRAMEWORKS, played
+from .judging import faults_with_truespan
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(1800)]
+
+
+def in_one_worker(name, *values):
+    return pytest.param(name, *values, marks=pytest.mark.xdist_group(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "set_up", "play"),
+    [
+        in_one_worker(name, set_up, play)
+        for name, framework in FRAMEWORKS.items()
+        for set_up in framework.set_ups
+        for play in framework.plays
+    ],
+)
+def test_each_step_has_its_true_outcome(name, set_up, play):
+    result = played(name, set_up)[play]
+
+    assert not faults_with_truespan(result), result.tree()
+
+
+@pytest.mark.parametrize("name", map(in_one_worker, FRAMEWORKS))
+def test_no_run_returns_or_raises_anything_else_than_alone(name):
+    alone, ours = (
+        {title: (play.answer, play.raised) for title, play in played(name, set_up).items()}
+        for set_up in ("alone", "configure")
+    )
+
+    assert ours == alone
