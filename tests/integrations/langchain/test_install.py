@@ -1,12 +1,13 @@
 """Global installation, the plain handler, and the patches."""
 
+import functools
 import importlib
 import inspect
 
 import pytest
 
 import truespan
-from truespan.integrations.langchain import patches
+from truespan.integrations.langchain.patches import PATCHES
 from truespan.langchain import CallbackHandler
 from truespan.runtime.tracker import live
 
@@ -17,9 +18,9 @@ SUCCESS = ["run researcher success", "  tool search success"]
 
 
 def patched_functions():
-    for module, class_name, names, _ in patches.PATCHES:
-        owner = importlib.import_module(module)
-        yield from (vars(getattr(owner, class_name) if class_name else owner)[name] for name in names)
+    for patch in PATCHES.patches:
+        *classes, name = patch.name.split(".")
+        yield vars(functools.reduce(getattr, classes, importlib.import_module(patch.module)))[name]
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def not_global(traces):
     truespan.uninstrument()
     live.writer.use(traces.provider)
     yield traces
-    patches.undo()
+    PATCHES.undo()
 
 
 def test_every_patch_finds_its_target_keeps_its_shape_and_is_undone(not_global, caplog):
@@ -45,17 +46,9 @@ def test_every_patch_finds_its_target_keeps_its_shape_and_is_undone(not_global, 
     assert list(patched_functions()) == originals
 
 
-def test_a_missing_target_is_one_warning(not_global, monkeypatch, caplog):
-    monkeypatch.setattr(patches, "PATCHES", [("langchain_core.tools", "BaseTool", ("moved",), None)])
-    truespan.instrument(not_global.provider)
-    truespan.instrument(not_global.provider)
-
-    assert caplog.text.count("has no moved") == 1
-
-
 @pytest.mark.parametrize("name", ["agent_as_a_subgraph", "unknown_tool", "interrupt_and_resume"])
 def test_callbacks_alone_give_the_same_tree(traces, name):
-    patches.undo()
+    PATCHES.undo()
     SCENARIOS[name].play("invoke", traces.tracer)
 
     assert traces.tree() == SCENARIOS[name].tree

@@ -1,6 +1,7 @@
 """Reads LangChain's messages and commands by their fields, as objects or as plain dicts.
 
-Only the newest messages are read, so that no cost grows with the history.
+Only the newest messages are read, so that no cost grows with the history. What a tool or a node returns
+is the application's, so none of its code runs: see `core.values`.
 """
 
 from __future__ import annotations
@@ -9,112 +10,131 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...core.content import Message
-from ...core.results import is_tool_message
+from ...core.results import is_word
 from ...core.steps import Attributes
-from ...core.text import text_of
-from ...core.values import field, fields
+from ...core.values import field, fields, is_a, stored_fields
 from .. import attributes as attr
 
 PARENT_GRAPH = "__parent__"
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
-_MAX_DEPTH = 4
+_SEQUENCES = (list, tuple)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_MAX_DEPTH = 6
+# A dict with more keys is data, and no update of a graph's state.
+_MAX_KEYS = 200
 
 
-def is_command(value: object) -> bool:
-    return "goto" in value if isinstance(value, dict) else type(value).__name__ == "Command"
+def _is_langgraphs(value: object, name: str) -> bool:
+    return any(cls.__name__ == name and cls.__module__ == "langgraph.types" for cls in type(value).__mro__)
 
 
-def tool_messages(output: object, depth: int = _MAX_DEPTH) -> list[Any]:
+def is_command(value: Any) -> bool:
+    return "goto" in value if type(value) is dict else _is_langgraphs(value, "Command")
+
+
+def tool_messages(output: Any, depth: int = _MAX_DEPTH) -> list[Any]:
     """The answers to the latest tool calls in a tool's or a node's output, newest first."""
     found: list[Any] = []
-    if output is None or isinstance(output, str) or not depth:
+    if type(output) in _SCALARS or not depth:
         return found
-    if type(output).__name__ == "Command":
-        output = _update(getattr(output, "update", None))
-    if isinstance(output, (list, tuple)):
+    if type(output) in _SEQUENCES:
         for item in reversed(output):
-            if isinstance(item, list) or type(item).__name__ == "Command":
+            if type(item) is list or is_command(item) or (type(item) is dict and "messages" in item):
                 found += tool_messages(item, depth - 1)
-                continue
-            read = fields(item)
-            if (kind := read("type")) == "tool":
-                if read("tool_call_id") is not None:
-                    found.append(item)
-            elif kind is None and isinstance(item, dict) and ("goto" in item or "messages" in item):
-                found += tool_messages(item, depth - 1)
-            elif kind != "ai" or read("tool_calls"):
+            elif (answer := _as_answer(item)) is not None:
+                found.append(answer)
+            elif not is_word((read := stored_fields(item))("type"), "ai") or read("tool_calls"):
                 break  # all before this belongs to earlier calls
-    elif not isinstance(output, dict) or (output.get("type") == "tool" and "tool_call_id" in output):
-        if is_tool_message(output):
-            found.append(output)
-    elif "goto" in output:
-        return tool_messages(_update(output.get("update")), depth - 1)
-    else:
-        for value in output.values():  # the key for messages is the application's choice
+    elif is_command(output):
+        return tool_messages(_update(field(output, "update")), depth - 1)
+    elif _is_langgraphs(output, "Overwrite"):
+        return tool_messages(output.value, depth - 1)
+    elif (answer := _as_answer(output)) is not None:
+        found.append(answer)
+    elif is_a(output, dict) and dict.__len__(output) <= _MAX_KEYS:
+        for value in list(dict.values(output)):  # the key for messages is the application's choice
             found += tool_messages(value, depth - 1)
     return found
 
 
+def _as_answer(value: Any) -> Any:
+    """A tool's message, also in the form of a dict with a role, which LangGraph accepts for one."""
+    read = stored_fields(value)
+    if not is_a(read("tool_call_id"), str):
+        return None
+    if is_word(read("type"), "tool"):
+        return value
+    return {**value, "type": "tool"} if type(value) is dict and is_word(read("role"), "tool") else None
+
+
 def _update(update: Any) -> object:
-    return dict(update) if type(update) is not dict and _is_pairs(update) else update
-
-
-def _is_pairs(value: object) -> bool:
-    return isinstance(value, (list, tuple)) and all(isinstance(v, tuple) and len(v) == 2 for v in value)
+    """A command's update as a dict: it can also be a list of pairs, a dataclass or a pydantic model."""
+    if type(update) in _SEQUENCES and all(type(each) is tuple and len(each) == 2 for each in update):
+        return {index: value for index, (_, value) in enumerate(update)}
+    names = getattr(type(update), "__dataclass_fields__", None) or getattr(type(update), "model_fields", None)
+    if names and _as_answer(update) is None:
+        return {name: stored_fields(update)(name) for name in names}
+    return update
 
 
 def tool_calls(message: object) -> list[dict[str, Any]]:
     """The calls that a model asked for, also those whose arguments could not be parsed."""
-    read = fields(message)
+    read = stored_fields(message)
     calls = [*(read("tool_calls") or ()), *(read("invalid_tool_calls") or ())]
     return [call for call in calls if isinstance(call, dict) and isinstance(call.get("id"), str)]
 
 
 def sent_call(inputs: object) -> dict[str, Any] | None:
     """The one call that a node was sent to make, as `create_agent` does it."""
-    if isinstance(inputs, dict):
+    if type(inputs) is dict:
         inputs = [inputs.get("tool_call") or inputs.get("lg_tool_call")]  # Python, JavaScript
-    if isinstance(inputs, list) and len(inputs) == 1:
+    if type(inputs) is list and len(inputs) == 1:
         call = inputs[0]
-        if isinstance(call, dict) and call.get("type") == "tool_call" and isinstance(call.get("id"), str):
+        if type(call) is dict and is_word(call.get("type"), "tool_call") and type(call.get("id")) is str:
             return call
     return None
 
 
 def last_message(state: object) -> Any:
-    messages = state if isinstance(state, list) else field(state, "messages")
-    if isinstance(messages, list):
+    messages = state if type(state) is list else stored_fields(state)("messages")
+    if type(messages) is list:
         return messages[-1] if messages else None
     return messages
 
 
 def destinations(output: object) -> Iterator[tuple[str, bool]]:
     """The nodes that a tool's commands go to, and whether each is in the parent graph."""
-    for command in output if isinstance(output, list) else (output,):
+    for command in output[:_MAX_KEYS] if type(output) is list else (output,):
         if is_command(command):
             goto = field(command, "goto")
-            for each in goto if isinstance(goto, (list, tuple)) else (goto,):
-                node = each if isinstance(each, str) else field(each, "node")
-                if isinstance(node, str) and node != "__end__":
-                    yield node, field(command, "graph") == PARENT_GRAPH
+            for each in goto if type(goto) in _SEQUENCES else (goto,):
+                node = each if is_a(each, str) else stored_fields(each)("node")
+                if is_a(node, str) and node != "__end__":
+                    yield node, is_word(field(command, "graph"), PARENT_GRAPH)
+
+
+def _content(message: object) -> Any:
+    if type(message) is tuple and len(message) == 2:  # a role and a text
+        message = message[1]
+    return message if is_a(message, str) else stored_fields(message)("content")
 
 
 def text(message: object) -> str:
-    """A message's text; anything else as a model would be shown it."""
-    content = message if isinstance(message, str) else fields(message)("content")
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list):
-        blocks = (block.get("text") if isinstance(block, dict) else block for block in content)
-        return "".join(block for block in blocks if isinstance(block, str))
-    return text_of(message)
+    """A message's text. Anything else has none."""
+    content = _content(message)
+    if type(content) is list:
+        blocks = (block.get("text") if type(block) is dict else block for block in content)
+        return "".join(block for block in blocks if type(block) is str)
+    return content if is_a(content, str) else ""
 
 
 def summary(state: object) -> object:
     """What stands for a graph's input or output: its last message, if it has messages."""
     message = last_message(state)
-    return state if message is None else text(message)
+    if message is None:
+        message = state if is_a(stored_fields(state)("type"), str) else None
+    return text(message) if is_a(_content(message), (str, list)) else state
 
 
 def for_capture(messages: Iterable[object]) -> Iterator[Message]:

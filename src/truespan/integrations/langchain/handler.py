@@ -1,7 +1,6 @@
 """The callback handler: unpacks LangChain's callbacks for the run tree.
 
-Runs go by their UUID's integer, whose hash is far cheaper. Each callback has its own guard, since a
-decorator would pack and unpack the arguments of every event once more.
+Runs go by their UUID's integer, whose hash is far cheaper.
 """
 
 from __future__ import annotations
@@ -15,27 +14,26 @@ from langchain_core.outputs import LLMResult
 
 from ...core import guard
 from ...core.outcomes import Kind
-from . import patches
-from .call_scopes import Fence, event_reader, tree, verdict_of, waiting_fence
-from .runs import Run
+from .call_scopes import CallScope, event_reader, tree, verdict_of, waiting_scope
+from .patches import PATCHES
+from .runs import RunRecord
 
 Fields = dict[str, Any] | None
 _NOTHING: dict[str, Any] = {}
-
-
-def _failed(callback: str, error: Exception) -> None:
-    guard.internal_error(f"the LangChain adapter ({callback})", error)
+_guard = guard.Guard("the LangChain integration")
 
 
 def _name(serialized: Fields) -> str:
     return (serialized or _NOTHING).get("name") or ""
 
 
-def _started(run: Run | None, fence: Fence | None) -> None:
-    if fence is not None:
-        fence.take(run)
+def _started(run: RunRecord | None, scope: CallScope | None) -> None:
+    if run is None:
+        return
+    if scope is not None:
+        scope.take(run)
     reader = event_reader.get()
-    if reader is not None and reader.run_id is None and run is not None:
+    if reader is not None and reader.run_id is None:
         reader.run_id = run.id
 
 
@@ -48,8 +46,9 @@ class CallbackHandler(BaseCallbackHandler):
     ignore_agent = ignore_chain = ignore_chat_model = ignore_llm = False
 
     def __init__(self) -> None:
-        patches.apply()
+        PATCHES.apply()
 
+    @_guard
     def on_chain_start(
         self,
         serialized: Fields,
@@ -62,28 +61,24 @@ class CallbackHandler(BaseCallbackHandler):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        try:
-            fence = waiting_fence(Kind.RUN)
-            parent_id = getattr(parent_run_id, "int", parent_run_id)
-            run = tree.chain_started(
-                getattr(run_id, "int", run_id),
-                parent_id if fence is None else fence.true_parent(parent_id),
-                name or _name(serialized),
-                tags or (),
-                metadata or _NOTHING,
-                inputs,
-                fence is not None,
-            )
-            _started(run, fence)
-        except Exception as error:
-            _failed("on_chain_start", error)
+        scope = waiting_scope(Kind.RUN)
+        parent_id = getattr(parent_run_id, "int", parent_run_id)
+        run = tree.chain_started(
+            getattr(run_id, "int", run_id),
+            parent_id if scope is None else scope.true_parent(parent_id),
+            name or _name(serialized),
+            tags or (),
+            metadata or _NOTHING,
+            inputs,
+            scope is not None,
+        )
+        _started(run, scope)
 
+    @_guard
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            tree.chain_ended(getattr(run_id, "int", run_id), outputs)
-        except Exception as error:
-            _failed("on_chain_end", error)
+        tree.chain_ended(getattr(run_id, "int", run_id), outputs)
 
+    @_guard
     def on_tool_start(
         self,
         serialized: Fields,
@@ -97,25 +92,20 @@ class CallbackHandler(BaseCallbackHandler):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        try:
-            fence = waiting_fence(Kind.TOOL)
-            run = tree.tool_started(
-                getattr(run_id, "int", run_id),
-                getattr(parent_run_id, "int", parent_run_id),
-                (serialized or _NOTHING).get("name") or name or "",
-                metadata or _NOTHING,
-                input_str if inputs is None else inputs,
-                tool_call_id or (fence.call_id if fence else None),
-            )
-            _started(run, fence)
-        except Exception as error:
-            _failed("on_tool_start", error)
+        scope = waiting_scope(Kind.TOOL)
+        run = tree.tool_started(
+            getattr(run_id, "int", run_id),
+            getattr(parent_run_id, "int", parent_run_id),
+            (serialized or _NOTHING).get("name") or name or "",
+            metadata or _NOTHING,
+            input_str if inputs is None else inputs,
+            tool_call_id or (scope.call_id if scope else None),
+        )
+        _started(run, scope)
 
+    @_guard
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            tree.tool_ended(getattr(run_id, "int", run_id), output)
-        except Exception as error:
-            _failed("on_tool_end", error)
+        tree.tool_ended(getattr(run_id, "int", run_id), output)
 
     def on_chat_model_start(self, serialized: Fields, messages: list[list[Any]], **kwargs: Any) -> None:
         _model_started(serialized, messages[0] if messages else (), kwargs)
@@ -123,14 +113,13 @@ class CallbackHandler(BaseCallbackHandler):
     def on_llm_start(self, serialized: Fields, prompts: list[str], **kwargs: Any) -> None:
         _model_started(serialized, prompts, kwargs)
 
+    @_guard
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            first = response.generations[0][0] if response.generations and response.generations[0] else None
-            reply = None if first is None else getattr(first, "message", first.text)
-            tree.model_ended(getattr(run_id, "int", run_id), reply, response.llm_output)
-        except Exception as error:
-            _failed("on_llm_end", error)
+        first = response.generations[0][0] if response.generations and response.generations[0] else None
+        reply = None if first is None else getattr(first, "message", first.text)
+        tree.model_ended(getattr(run_id, "int", run_id), reply, response.llm_output)
 
+    @_guard
     def on_retriever_start(
         self,
         serialized: Fields,
@@ -142,47 +131,36 @@ class CallbackHandler(BaseCallbackHandler):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        try:
-            fence = waiting_fence(Kind.RETRIEVAL)
-            run = tree.retrieval_started(
-                getattr(run_id, "int", run_id),
-                getattr(parent_run_id, "int", parent_run_id),
-                name or _name(serialized),
-                metadata or _NOTHING,
-                query,
-            )
-            _started(run, fence)
-        except Exception as error:
-            _failed("on_retriever_start", error)
+        scope = waiting_scope(Kind.RETRIEVAL)
+        run = tree.retrieval_started(
+            getattr(run_id, "int", run_id),
+            getattr(parent_run_id, "int", parent_run_id),
+            name or _name(serialized),
+            metadata or _NOTHING,
+            query,
+        )
+        _started(run, scope)
 
+    @_guard
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            tree.retrieval_ended(getattr(run_id, "int", run_id), documents)
-        except Exception as error:
-            _failed("on_retriever_end", error)
+        tree.retrieval_ended(getattr(run_id, "int", run_id), documents)
 
+    @_guard
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            key = getattr(run_id, "int", run_id)
-            tree.raised(key, verdict_of(key, error))
-        except Exception as own:
-            _failed("an error callback", own)
+        key = getattr(run_id, "int", run_id)
+        tree.raised(key, verdict_of(key, error))
 
     on_tool_error = on_llm_error = on_retriever_error = on_chain_error
 
 
+@_guard
 def _model_started(serialized: Fields, prompt: Sequence[object], given: dict[str, Any]) -> None:
-    try:
-        run_id, parent_id = given["run_id"], given.get("parent_run_id")
-        key = getattr(run_id, "int", run_id)
-        if tree.is_open(key):  # a second handler of ours
-            return
-        fence = waiting_fence(Kind.MODEL)
-        parameters = given.get("invocation_params") or _NOTHING
-        model = (
-            parameters.get("model") or parameters.get("model_name") or given.get("name") or _name(serialized)
-        )
-        parent_id, metadata = getattr(parent_id, "int", parent_id), given.get("metadata") or _NOTHING
-        _started(tree.model_started(key, parent_id, model, metadata, prompt), fence)
-    except Exception as error:
-        _failed("a model's start", error)
+    run_id, parent_id = given["run_id"], given.get("parent_run_id")
+    key = getattr(run_id, "int", run_id)
+    if tree.is_open(key):  # a second handler of ours
+        return
+    scope = waiting_scope(Kind.MODEL)
+    parameters = given.get("invocation_params") or _NOTHING
+    model = parameters.get("model") or parameters.get("model_name") or given.get("name") or _name(serialized)
+    parent_id, metadata = getattr(parent_id, "int", parent_id), given.get("metadata") or _NOTHING
+    _started(tree.model_started(key, parent_id, model, metadata, prompt), scope)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import copy
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackHandler
@@ -27,26 +26,30 @@ class _Probe(AsyncCallbackHandler):
         self.was_told = True
 
 
-def around_llm_start(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    async def wrapper(
-        manager: Any, serialized: Any, prompts: list[str], run_id: object = None, **kwargs: Any
-    ) -> Any:
-        others = [each for each in manager.handlers if not each.run_inline]
-        inline = [each for each in manager.handlers if each.run_inline]
-        if not (others and inline and all(map(is_our_handler, inline))):
-            return await function(manager, serialized, prompts, run_id, **kwargs)
-        probed, probe = copy.copy(manager), _Probe()
-        probed.handlers = [*manager.handlers, probe]
-        runs = await function(probed, serialized, prompts, run_id, **kwargs)
-        for run in runs:
-            run.handlers = manager.handlers
-        if not probe.was_told:
-            kwargs.update(parent_run_id=manager.parent_run_id, tags=manager.tags, metadata=manager.metadata)
-            tell = functools.partial(
-                ahandle_event, others, "on_llm_start", "ignore_llm", serialized, **kwargs
-            )
-            await asyncio.gather(*(tell([p], run_id=r.run_id) for p, r in zip(prompts, runs, strict=False)))
-        return runs
+async def around_llm_start(function: Any, manager: Any, args: Any, kwargs: Any) -> Any:
+    others = [each for each in manager.handlers if not each.run_inline]
+    inline = [each for each in manager.handlers if each.run_inline]
+    if not (others and inline and all(map(is_our_handler, inline))):
+        return await function(*args, **kwargs)
+    probed, probe = copy.copy(manager), _Probe()
+    probed.handlers = [*manager.handlers, probe]
+    runs = await function.__func__(probed, *args, **kwargs)
+    for run in runs:
+        run.handlers = manager.handlers
+    if not probe.was_told:
+        await _tell(others, manager, runs, *args, **kwargs)
+    return runs
 
-    return wrapper
+
+async def _tell(
+    handlers: list[Any],
+    manager: Any,
+    runs: Any,
+    serialized: Any,
+    prompts: Any,
+    run_id: Any = None,
+    **kwargs: Any,
+) -> None:
+    kwargs.update(parent_run_id=manager.parent_run_id, tags=manager.tags, metadata=manager.metadata)
+    tell = functools.partial(ahandle_event, handlers, "on_llm_start", "ignore_llm", serialized, **kwargs)
+    await asyncio.gather(*(tell([p], run_id=r.run_id) for p, r in zip(prompts, runs, strict=False)))

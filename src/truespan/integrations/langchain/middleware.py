@@ -22,6 +22,7 @@ from ...turn.watching import watch
 _KEY = "truespan_turn_id"
 # A run that dies or stays paused never comes for its failures. Only runs that have one are kept.
 _MAX_RUNS = 1024
+_guard = guard.Guard("the notice middleware")
 
 
 class _State(AgentState[Any]):
@@ -67,14 +68,12 @@ class NoticeMiddleware(AgentMiddleware[_State, Any]):
             calls = self._runs.pop(state.get("truespan_turn_id", ""), None)
         if not calls:
             return None
-        try:
+        with _guard:
             troubles = outstanding([row for call in calls for row in call.rows()])
             last = state["messages"][-1]
             content = notice.annotated(last.content, troubles, self._wording, set())
             if content is not last.content:
                 return {"messages": [last.model_copy(update={"content": content})]}
-        except Exception as error:
-            guard.internal_error("the notice middleware", error)
         return None
 
     @contextlib.contextmanager
@@ -85,11 +84,9 @@ class NoticeMiddleware(AgentMiddleware[_State, Any]):
             with turn:
                 yield
         finally:
-            try:
-                self._keep(turn, request)
-            except Exception as error:
-                guard.internal_error("the notice middleware", error)
+            self._keep(turn, request)
 
+    @_guard
     def _keep(self, turn: Turn, request: Any) -> None:
         run_id = request.state.get(_KEY)
         if run_id is None or not (run_id in self._runs or outstanding(turn.steps)):

@@ -13,39 +13,39 @@ from opentelemetry import propagate
 from ...core import guard
 from ...core.outcomes import Kind, Outcome, Verdict, failure
 from ...core.values import field
-from .call_scopes import Fence, around_async_generator, around_generator, is_our_handler, tree
+from ...runtime.scopes import Begin, Wrapper, around_async_generator, around_generator
+from .call_scopes import CallScope, is_our_handler, tree
 
 Function = Callable[..., Any]
 
 _NO_EVENTS = Verdict(Outcome.UNKNOWN, "the remote graph sent no result")
+_guard = guard.Guard("a RemoteGraph or its config", guard.foreign_error)
 
 
-def around_stream(function: Function) -> Function:
-    """Wraps `stream` or `astream`, which `invoke` and `ainvoke` go through."""
-    is_async = function.__name__ == "astream"
-    around, client = (around_async_generator, "client") if is_async else (around_generator, "sync_client")
+def _overhearing(around: Callable[[Begin], Wrapper], client: str) -> Wrapper:
+    """For `stream` or `astream`, which `invoke` and `ainvoke` go through."""
 
-    def begin(graph: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        stream = function
-        try:
-            visit = _Visit(graph.name, input, config)
+    def wrapper(function: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+        with _guard:
+            visit = _Visit(graph.name, *args, **kwargs)
             if visit.is_traced:
                 # The reader sees only the events that it asked for, so a copy gets a client that we overhear.
                 overheard = copy.copy(graph)
                 if (real := getattr(graph, client)) is not None:
-                    runs = _Overriding(real.runs, stream=functools.partial(visit.open, real.runs, is_async))
-                    setattr(overheard, client, _Overriding(real, runs=runs))
-                graph, stream = overheard, around(function, lambda args, kwargs: visit)
-        except Exception as error:
-            guard.foreign_error("a RemoteGraph or its config", error)
-        return stream(graph, input, config, **kwargs)
+                    stream = functools.partial(visit.open, real.runs, client == "client")
+                    setattr(overheard, client, _Overriding(real, runs=_Overriding(real.runs, stream=stream)))
+                return around(lambda *_: visit)(function.__func__, None, (overheard, *args), kwargs)
+        return function(*args, **kwargs)
 
-    # It stays a generator function, since LangChain and other instrumentations tell by that how to call it.
-    return functools.wraps(function)(around(begin, lambda args, kwargs: None))
+    return wrapper
 
 
-class _Visit(Fence):
-    def __init__(self, name: str, input: object, config: Any) -> None:
+around_stream = _overhearing(around_generator, "sync_client")
+around_astream = _overhearing(around_async_generator, "client")
+
+
+class _Visit(CallScope):
+    def __init__(self, name: str, /, input: object, config: Any = None, **options: Any) -> None:
         super().__init__(Kind.RUN)
         callbacks = get_callback_manager_for_config(ensure_config(config))
         self.is_traced = any(map(is_our_handler, callbacks.handlers))
@@ -60,19 +60,16 @@ class _Visit(Fence):
         super().resume()
         if not self._begun:
             self._begun = True
-            try:
-                self.take(
-                    tree.chain_started(self._id, self._parent_id, self._name, (), {}, self._input, True)
-                )
-            except Exception as error:
-                guard.internal_error("the LangChain adapter", error)
+            with _guard:
+                if run := tree.chain_started(
+                    self._id, self._parent_id, self._name, (), {}, self._input, True
+                ):
+                    self.take(run)
 
     def open(self, runs: Any, is_async: bool, *args: Any, headers: Any = None, **kwargs: Any) -> Any:
         carrier: dict[str, str] = {}
-        try:
+        with guard.Guard("the propagator", guard.foreign_error):
             propagate.inject(carrier)
-        except Exception as error:
-            guard.foreign_error("the propagator", error)
         for name in headers or ():
             carrier.pop(name.lower(), None)  # the application's own header stands
         events = runs.stream(*args, headers={**carrier, **(headers or {})} or headers, **kwargs)
@@ -89,18 +86,17 @@ class _Visit(Fence):
             tree.paused(self.runs[0])
         return part
 
-    def end(self, value: object, exception: BaseException | None) -> None:
-        try:
-            if self._error is not None:
-                tree.raised(self._id, self._error)  # the exception's text is only this event's dict
-            elif exception is not None:
-                super().end(None, exception)
-            elif self._overheard:
-                tree.chain_ended(self._id, self._state)
-            else:
-                tree.raised(self._id, _NO_EVENTS)
-        except Exception as error:
-            guard.internal_error("the LangChain adapter", error)
+    def returned(self, value: object) -> None:
+        if self._error is None and self._overheard:
+            tree.chain_ended(self._id, self._state)
+        else:
+            tree.raised(self._id, self._error or _NO_EVENTS)
+
+    def raised(self, error: BaseException) -> None:
+        if self._error is None:
+            super().raised(error)
+        else:
+            tree.raised(self._id, self._error)  # the exception's text is only this event's dict
 
 
 class _Overriding:

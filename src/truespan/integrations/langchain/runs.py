@@ -12,7 +12,7 @@ from ...runtime.step import TrackedStep
 
 
 @dataclass(slots=True)
-class Call:
+class RequestedCall:
     """A tool call that a model asked for, until a node's output answers it."""
 
     id: str
@@ -26,9 +26,9 @@ class Call:
 
 
 @dataclass(slots=True)
-class Graph:
-    outer: Graph | None
-    calls: dict[str, Call] = field(default_factory=dict)
+class GraphRecord:
+    outer: GraphRecord | None
+    calls: dict[str, RequestedCall] = field(default_factory=dict)
     # For each node that was handed work and has not started: the time of each hand-off.
     hand_offs: dict[str, list[int]] = field(default_factory=dict)
     model_was_called: bool = False
@@ -39,7 +39,7 @@ class Graph:
 
     def expect(self, calls: list[dict[str, Any]]) -> None:
         for call in calls:
-            self.calls[call["id"]] = Call(call["id"], call.get("name") or "", call.get("args"))
+            self.calls[call["id"]] = RequestedCall(call["id"], call.get("name") or "", call.get("args"))
 
     def expect_resumed(self, calls: list[dict[str, Any]]) -> None:
         """Note calls that no model of this graph made: it was resumed, or only runs another graph's tools."""
@@ -51,7 +51,7 @@ class Graph:
                 else:
                     self.expect([call])
 
-    def claim(self, call_id: str | None, name: str, arguments: object) -> Call | None:
+    def claim(self, call_id: str | None, name: str, arguments: object) -> RequestedCall | None:
         """The call that a starting tool makes. Without an id, the best match by name and arguments."""
         if call_id is not None:
             call = self.calls.get(call_id)
@@ -63,13 +63,13 @@ class Graph:
         return call
 
 
-class Run:
+class RunRecord:
     """A chain, tool, model or retriever run. Most chains are plumbing, and never get a step."""
 
     # The defaults are on the class, so that plumbing pays for none of them.
     step: TrackedStep | None = None
     # The nearest graph; its own, once it is known to be one.
-    graph: Graph | None = None
+    graph: GraphRecord | None = None
     is_graph = False
     is_node = False
     agent_name: object = None
@@ -79,12 +79,12 @@ class Run:
     # For a chain with no parent: the context that it started in.
     context: Context | None = None
     # For the top of a tree: its open descendants.
-    members: dict[Hashable, Run] | None = None
+    members: dict[Hashable, RunRecord] | None = None
     # A delegation that was opened before its graph started, and that the graph will take over.
     delegation: TrackedStep | None = None
 
     # For a tool.
-    call: Call | None = None
+    call: RequestedCall | None = None
     call_id: str | None = None
     hand_off: str | None = None
 
@@ -92,10 +92,13 @@ class Run:
     makes_one_call = False
     returned: tuple[TrackedStep, int] | None = None
 
-    def __init__(self, id: Hashable, name: str, parent: Run | None, start_ns: int) -> None:
+    def __init__(self, id: Hashable, name: str, parent: RunRecord | None, start_ns: int) -> None:
         self.id = id
         self.name = name
         self.parent = parent
         self.start_ns = start_ns
         # The `members` that this run is in.
-        self.family: dict[Hashable, Run] | None = None
+        self.family: dict[Hashable, RunRecord] | None = None
+
+
+Run = RunRecord

@@ -7,8 +7,8 @@ from typing import Any, cast
 from langchain_core.tracers.context import register_configure_hook
 
 from ...runtime.registry import INTEGRATIONS
-from . import patches
 from .handler import CallbackHandler
+from .patches import PATCHES
 
 
 class _Switch:
@@ -30,4 +30,4 @@ def install() -> None:
 
 def uninstall() -> None:
     _switch.handler = None
-    patches.undo()
+    PATCHES.undo()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -16,13 +17,19 @@ from ...core.content import captured, captured_messages
 from ...core.forks import after_fork
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, inherited
 from ...core.steps import Attributes
-from ...core.values import field, fields
+from ...core.values import field, fields, stored_fields
 from ...runtime import ambient
 from ...runtime.step import TrackedStep
 from ...runtime.tracker import Tracker
-from .runs import Call, Graph, Run
+from ...spans.step import Writes
+from .runs import GraphRecord, RequestedCall, RunRecord
 
 Metadata = Mapping[str, Any]
+
+# Whether another instrumentation writes this run's spans, which then take our steps' outcomes.
+beside_peer: ContextVar[bool] = ContextVar("truespan-beside-peer", default=False)
+# Whether that instrumentation makes its spans current after our callback, so that we must attach nothing.
+peer_attaches_late: ContextVar[bool] = ContextVar("truespan-peer-attaches-late", default=False)
 
 
 class RunTree:
@@ -32,15 +39,15 @@ class RunTree:
         self._tracker = tracker
         # Stands in for the current context, which means nothing to a recorded stream.
         self._context = context
-        self._runs: dict[Hashable, Run] = {}
+        self._runs: dict[Hashable, RunRecord] = {}
         # Runs that outlive their root. Each stays known only while real work refers to it.
-        self._stragglers: weakref.WeakValueDictionary[Hashable, Run] = weakref.WeakValueDictionary()
+        self._stragglers: weakref.WeakValueDictionary[Hashable, RunRecord] = weakref.WeakValueDictionary()
         after_fork(self._forget)
 
     def __len__(self) -> int:
         return len(self._runs) + len(self._stragglers)
 
-    def get(self, run_id: Hashable) -> Run | None:
+    def get(self, run_id: Hashable) -> RunRecord | None:
         return self._runs.get(run_id) or self._stragglers.get(run_id)
 
     def is_open(self, run_id: Hashable) -> bool:
@@ -55,7 +62,7 @@ class RunTree:
         metadata: Metadata,
         inputs: object,
         is_graph: bool = False,
-    ) -> Run | None:
+    ) -> RunRecord | None:
         run = self._add(run_id, parent_id, name)
         if run is None:
             return None
@@ -89,7 +96,7 @@ class RunTree:
         elif run.returned is not None or run.members is not None:
             self._close(run, SUCCESS)
 
-    def paused(self, run: Run) -> None:
+    def paused(self, run: RunRecord) -> None:
         """A graph stopped for a human. Its own end looks like a success."""
         if not run.is_graph:
             self._open_graph(run, None)
@@ -104,7 +111,7 @@ class RunTree:
         metadata: Metadata,
         arguments: object,
         call_id: str | None,
-    ) -> Run | None:
+    ) -> RunRecord | None:
         run = self._add(run_id, parent_id, name)
         if run is None:
             return None
@@ -119,7 +126,7 @@ class RunTree:
         attributes: Attributes = {attr.CALL_ID: call_id, attr.TARGET: subagent or run.hand_off}
         run.step = self._start(Kind.TOOL, name, run, metadata, attributes, captured(arguments))
         if subagent is not None:
-            run.delegation = self._tracker.start(Kind.DELEGATION, subagent, run.step, context=self._context)
+            run.delegation = self._start_step(Kind.DELEGATION, subagent, run.step)
         return run
 
     def tool_ended(self, run_id: Hashable, output: object) -> None:
@@ -129,7 +136,8 @@ class RunTree:
         step = run.step
         answer = _own_answer(output, run.call_id)
         if run.call_id is None and answer is not None:
-            call_id = step.end_attributes[attr.CALL_ID] = field(answer, "tool_call_id")
+            call_id = field(answer, "tool_call_id")
+            step.describe({attr.CALL_ID: call_id})
             if run.graph is not None and isinstance(call_id, str):
                 run.call = run.graph.claim(call_id, run.name, None)
         verdict = markers.verdict_of_answer(run.name, output if answer is None else answer)
@@ -151,7 +159,7 @@ class RunTree:
         name: object,
         metadata: Metadata,
         prompt: Sequence[object],
-    ) -> Run | None:
+    ) -> RunRecord | None:
         run = self._add(run_id, parent_id, "")
         if run is not None:
             input = None
@@ -171,7 +179,7 @@ class RunTree:
             if run.graph is not None:
                 run.graph.model_was_called = True
                 run.graph.expect(messages.tool_calls(message))
-            run.step.end_attributes.update(messages.model_facts(message, llm_output))
+            run.step.describe(messages.model_facts(message, llm_output))
             if message is not None:
                 run.step.output_size = len(messages.text(message))
                 if settings.current.capture_content:
@@ -182,7 +190,7 @@ class RunTree:
 
     def retrieval_started(
         self, run_id: Hashable, parent_id: Hashable | None, name: str, metadata: Metadata, query: object
-    ) -> Run | None:
+    ) -> RunRecord | None:
         run = self._add(run_id, parent_id, name)
         if run is not None:
             run.step = self._start(Kind.RETRIEVAL, name, run, metadata, {}, captured(query))
@@ -190,8 +198,10 @@ class RunTree:
 
     def retrieval_ended(self, run_id: Hashable, documents: object) -> None:
         if (run := self._take(run_id)) is not None:
-            texts = (field(each, "page_content") for each in documents) if isinstance(documents, list) else ()
-            self._close(run, SUCCESS, "\n".join(text for text in texts if isinstance(text, str)))
+            texts = (
+                (stored_fields(each)("page_content") for each in documents) if type(documents) is list else ()
+            )
+            self._close(run, SUCCESS, "\n".join(text for text in texts if type(text) is str))
 
     def raised(self, run_id: Hashable, verdict: Verdict) -> None:
         """A run of any type ended with an exception, which may be control flow."""
@@ -207,7 +217,7 @@ class RunTree:
                 graph.failed_node = run.name
         self._close(run, verdict)
 
-    def flush(self, top: Run) -> None:
+    def flush(self, top: RunRecord) -> None:
         """End the tools under `top` that have returned, when a stream will say no more of their nodes."""
         for run in (*(top.members or {}).values(), top):
             self._end_returned(run)
@@ -218,11 +228,11 @@ class RunTree:
     def _current_context(self) -> Context:
         return otel_context.get_current() if self._context is None else self._context
 
-    def _add(self, run_id: Hashable, parent_id: Hashable | None, name: str) -> Run | None:
+    def _add(self, run_id: Hashable, parent_id: Hashable | None, name: str) -> RunRecord | None:
         if run_id in self._runs:
             return None
         parent = None if parent_id is None else self._runs.get(parent_id) or self._stragglers.get(parent_id)
-        run = self._runs[run_id] = Run(run_id, name, parent, self._tracker.now())
+        run = self._runs[run_id] = RunRecord(run_id, name, parent, self._tracker.now())
         family = None
         if parent is not None:
             run.graph = parent.graph
@@ -236,7 +246,7 @@ class RunTree:
             family[run_id] = run
         return run
 
-    def _take(self, run_id: Hashable) -> Run | None:
+    def _take(self, run_id: Hashable) -> RunRecord | None:
         run = self._runs.pop(run_id, None) or self._stragglers.pop(run_id, None)
         if run is not None and run.family is not None:
             run.family.pop(run_id, None)
@@ -246,7 +256,7 @@ class RunTree:
         self,
         kind: Kind | None,
         name: object,
-        run: Run,
+        run: RunRecord,
         metadata: Metadata,
         attributes: Attributes,
         input: str | None,
@@ -254,9 +264,25 @@ class RunTree:
         if run.parent is None:
             attributes[attr.CONVERSATION_ID] = markers.conversation_id(metadata)
         parent = self._enclosing_step(run.parent)
-        return self._tracker.start(kind, name, parent, attributes, input, context=self._context)
+        return self._start_step(kind, name, parent, attributes, input)
 
-    def _enclosing_step(self, run: Run | None) -> TrackedStep | None:
+    def _start_step(
+        self,
+        kind: Kind | None,
+        name: object,
+        parent: TrackedStep | None,
+        attributes: Attributes | None = None,
+        input: str | None = None,
+        time_ns: int | None = None,
+        context: Context | None = None,
+    ) -> TrackedStep:
+        writes = Writes.IF_FAILED if beside_peer.get() else Writes.ALWAYS
+        context = self._context if context is None else context
+        return self._tracker.start(
+            kind, name, parent, attributes, input, time_ns=time_ns, context=context, writes=writes
+        )
+
+    def _enclosing_step(self, run: RunRecord | None) -> TrackedStep | None:
         while run is not None:
             if (step := run.delegation or run.step) is not None:
                 return step
@@ -266,8 +292,8 @@ class RunTree:
             run = run.parent
         return None
 
-    def _open_graph(self, run: Run, inputs: object) -> None:
-        run.graph = Graph(run.graph)
+    def _open_graph(self, run: RunRecord, inputs: object) -> None:
+        run.graph = GraphRecord(run.graph)
         run.is_graph = True
         if run.step is not None:
             return
@@ -281,19 +307,19 @@ class RunTree:
         if run.graph.outer is not None:
             _strike_hand_off(run.graph.outer, step.name)
 
-    def _open_agent(self, run: Run, parent: TrackedStep | None, inputs: object) -> TrackedStep:
-        run.step = self._tracker.start(
+    def _open_agent(self, run: RunRecord, parent: TrackedStep | None, inputs: object) -> TrackedStep:
+        run.step = self._start_step(
             None,
             _agent_name(run),
             parent,
             {attr.CONVERSATION_ID: run.conversation_id},
             captured(messages.summary(inputs)) if settings.current.capture_content else None,
             time_ns=run.start_ns,
-            context=self._context if run.context is None else run.context,
+            context=run.context,
         )
         return run.step
 
-    def _node_started(self, run: Run, parent: Run, inputs: object) -> None:
+    def _node_started(self, run: RunRecord, parent: RunRecord, inputs: object) -> None:
         if not parent.is_graph:  # an unnamed graph looks like any chain until now
             self._open_graph(parent, parent.inputs)
         graph = run.graph = parent.graph
@@ -305,11 +331,9 @@ class RunTree:
         if not graph.model_was_called:
             graph.expect_resumed([call] if call else messages.tool_calls(messages.last_message(inputs)))
         if graph.hand_offs and _strike_hand_off(graph, run.name):
-            run.delegation = self._tracker.start(
-                Kind.DELEGATION, run.name, parent.step, context=self._context
-            )
+            run.delegation = self._start_step(Kind.DELEGATION, run.name, parent.step)
 
-    def _note_hand_offs(self, run: Run, step: TrackedStep, output: object) -> None:
+    def _note_hand_offs(self, run: RunRecord, step: TrackedStep, output: object) -> None:
         """The target of a hand-off runs later, as a node. The tool's success says nothing about it."""
         for node, in_parent in messages.destinations(output):
             graph = run.graph
@@ -317,11 +341,12 @@ class RunTree:
                 graph = graph.outer
             elif not (run.hand_off or markers.named_hand_off(run.name)):
                 continue  # routing within one agent
-            step.end_attributes.setdefault(attr.TARGET, run.hand_off or node)
+            if attr.TARGET not in step.end_attributes:
+                step.hands_to(run.hand_off or node, attr.PASS_CONTROL)
             if graph is not None:
                 graph.hand_offs.setdefault(node, []).append(self._tracker.now())
 
-    def _read_answers(self, node: Run, graph: Graph, outputs: object) -> None:
+    def _read_answers(self, node: RunRecord, graph: GraphRecord, outputs: object) -> None:
         """Find the failures that no tool callback shows: unknown tools, and middleware's refusals."""
         for message in messages.tool_messages(outputs):
             read = fields(message)
@@ -338,7 +363,7 @@ class RunTree:
             elif verdict.failed:
                 self._infer_tool(node, call, verdict, messages.text(message))
 
-    def _infer_tool(self, node: Run, call: Call, verdict: Verdict, output: str) -> None:
+    def _infer_tool(self, node: RunRecord, call: RequestedCall, verdict: Verdict, output: str) -> None:
         attributes: Attributes = {attr.CALL_ID: call.id, attr.INFERRED: True}
         step = self._start(Kind.TOOL, call.name, node, {}, attributes, captured(call.arguments))
         target = markers.subagent(call.name, call.arguments) or markers.named_hand_off(call.name)
@@ -347,12 +372,14 @@ class RunTree:
         step.set_output(output)
         self._tracker.finish(step, verdict)
 
-    def _end_returned(self, node: Run, verdict: Verdict = SUCCESS) -> None:
+    def _end_returned(self, node: RunRecord, verdict: Verdict = SUCCESS) -> None:
         returned, node.returned = node.returned, None
         if returned is not None:
             self._tracker.finish(returned[0], verdict, returned[1])
 
-    def _close(self, run: Run, verdict: Verdict, output: object = None, *, may_wait: bool = False) -> None:
+    def _close(
+        self, run: RunRecord, verdict: Verdict, output: object = None, *, may_wait: bool = False
+    ) -> None:
         if run.returned is not None:
             self._end_returned(run)
         if run.members is not None:
@@ -386,14 +413,12 @@ class RunTree:
             self._finish(step, verdict, output)
 
     def _finish(self, step: TrackedStep, verdict: Verdict, output: object) -> None:
-        try:
-            step.set_output(output)
-        finally:
-            self._tracker.finish(step, verdict)
+        step.set_output(output)
+        step.finish(verdict)
 
-    def _close_graph(self, graph: Graph, step: TrackedStep, verdict: Verdict) -> None:
+    def _close_graph(self, graph: GraphRecord, step: TrackedStep, verdict: Verdict) -> None:
         if verdict.failed:
-            step.end_attributes[attr.FAILED_NODE] = graph.failed_node
+            step.describe({attr.FAILED_NODE: graph.failed_node})
         for target, times in list(graph.hand_offs.items()):
             if verdict.outcome is Outcome.SUCCESS and not graph.has_gaps:
                 ending = failure(f"{target} was handed work and never started", "unknown_agent")
@@ -402,7 +427,7 @@ class RunTree:
             for time_ns in times:
                 self._tracker.infer_delegation(target, step, ending, time_ns)
 
-    def _let_go(self, top: Run) -> None:
+    def _let_go(self, top: RunRecord) -> None:
         """Cancellation can cost a run its end callback, so nothing is kept for long beyond the top's end."""
         members, top.members = top.members or {}, None
         while members:
@@ -420,7 +445,7 @@ def has_node_tag(tags: Sequence[str]) -> bool:
     return False
 
 
-def _agent_name(run: Run) -> object:
+def _agent_name(run: RunRecord) -> object:
     parent = run.parent
     # Metadata is inherited, so a name there is this graph's own only if its parent has another.
     if run.agent_name is not None and (parent is None or run.agent_name != parent.agent_name):
@@ -435,9 +460,6 @@ def _agent_name(run: Run) -> object:
 
 def _own_answer(output: object, call_id: str | None) -> Any:
     """A tool's message among what it returned. A command can also carry the answers of its siblings."""
-    read = fields(output)
-    if call_id is not None and read("type") == "tool" and read("tool_call_id") == call_id:
-        return output
     answers = [
         each for each in messages.tool_messages(output) if call_id in (None, field(each, "tool_call_id"))
     ]
@@ -446,7 +468,7 @@ def _own_answer(output: object, call_id: str | None) -> Any:
     return answers[0] if answers else None
 
 
-def _strike_hand_off(graph: Graph, target: str) -> bool:
+def _strike_hand_off(graph: GraphRecord, target: str) -> bool:
     times = graph.hand_offs.get(target)
     if not times:
         return False
