@@ -50,7 +50,8 @@ class PatchSet:
         self._is_on = True
         for name in dict.fromkeys(patch.module for patch in self.patches):
             if name in sys.modules:
-                self._patch_module(name, importlib.import_module(name))  # waits for a thread that imports it
+                module = importlib.import_module(name)  # waits for another thread that imports it
+                _once_run(module, functools.partial(self._patch_module, name, module))
             elif name not in self._waiting:
                 self._waiting.add(name)
                 wrapt.register_post_import_hook(functools.partial(self._patch_module, name), name)
@@ -86,6 +87,24 @@ class PatchSet:
         wrapper = wrapt.FunctionWrapper(original, patch.wrap(getattr(owner, name)), lambda: self._is_on)
         setattr(owner, name, wrapper)
         self._applied[patch] = owner, original, wrapper
+
+
+def _once_run(module: ModuleType, then: Callable[[], None]) -> None:
+    """An integration can load in the middle of a module that it patches, when that imports the framework.
+
+    No import hook can be added so late. The import system does mark the module's spec once it has run.
+    """
+    spec = module.__spec__
+    if not getattr(spec, "_initializing", False):
+        return then()
+
+    class Watched(type(spec)):  # type: ignore[misc]
+        def __setattr__(self, name: str, value: object) -> None:
+            super().__setattr__(name, value)
+            if name == "_initializing" and not value:
+                then()
+
+    spec.__class__ = Watched
 
 
 def around(wrapper: Wrapper) -> Wrap:
