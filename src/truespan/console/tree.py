@@ -10,15 +10,11 @@ from ..conventions.span_record import SpanRecord
 from ..core.outcomes import Outcome, read_outcome
 from ..core.reasons import shortened
 from ..core.text import escaped
+from ..core.trees import ASCII_LINES, LINES, MAX_INDENT, branches, duration_text
 from . import terminal
 
 _COLOURS = {"success": "32", "error": "1;31", "cancelled": "31", "interrupted": "36", "unknown": "33"}
 _DIM = "2"
-# A branch, the last branch, and what continues under a branch.
-_LINES = ("├─ ", "└─ ", "│  ")
-_ASCII_LINES = ("|- ", "`- ", "|  ")
-# Deeper spans are drawn at this depth, so that output grows with the number of spans alone.
-_MAX_INDENT = 40
 _ESTIMATED = attr.ESTIMATED_TIME
 _DRAWN = (
     _ESTIMATED,
@@ -46,7 +42,7 @@ def print_trace(spans: Sequence[SpanRecord], stream: terminal.Stream) -> None:
     colour = terminal.wants_colour(stream)
     is_unicode = (getattr(stream, "encoding", None) or "utf").lower().startswith("utf")
     lines = [_paint(f"trace {escaped(spans[0].trace_id)}", _DIM, colour)]
-    for prefix, span, notes in _walk(spans, _LINES if is_unicode else _ASCII_LINES):
+    for prefix, span, notes in _walk(spans, LINES if is_unicode else ASCII_LINES):
         lines.append(prefix + _describe(span, notes, colour))
     terminal.write(stream, "\n".join(lines) + "\n\n")
 
@@ -62,25 +58,21 @@ def _walk(
         children.setdefault(span.parent_id, []).append(span)
     drawn: set[int] = set()
     drawn_ids: set[str] = set()
-    # What the roots do not reach hangs from a cycle.
+
+    def undrawn_children(span: SpanRecord) -> list[SpanRecord]:
+        return [child for child in children.pop(span.span_id, ()) if id(child) not in drawn]
+
+    # Roots go first. A span that no root reaches is in or under a cycle of parents.
     for top in sorted(ordered, key=lambda span: span.parent_id in ids):
-        stack = [(top, "", "", 0)]
-        while stack:
-            span, prefix, indent, depth = stack.pop()
-            if id(span) in drawn:
-                continue
+        for prefix, span, depth in () if id(top) in drawn else branches(top, undrawn_children, lines):
             notes = ["duplicate id"] if span.span_id in drawn_ids else []
             if span is top and span.parent_id and not span.parent_is_remote:
                 notes.append("cycle of parents" if span.parent_id in ids else "parent missing")
-            if depth > _MAX_INDENT:
+            if depth > MAX_INDENT:
                 notes.append(f"depth {depth}")
             drawn.add(id(span))
             drawn_ids.add(span.span_id)
             yield prefix, span, notes
-            below = [child for child in children.pop(span.span_id, ()) if id(child) not in drawn]
-            for index, child in enumerate(reversed(below)):
-                branch, under = (lines[0], lines[2]) if index else (lines[1], "   ")
-                stack.append((child, indent + branch, indent + under * (depth < _MAX_INDENT), depth + 1))
 
 
 def _describe(span: SpanRecord, notes: list[str], colour: bool) -> str:
@@ -116,10 +108,7 @@ def _duration(span: SpanRecord) -> str:
     """Nothing for estimated times, which only keep the order."""
     if span.attributes.get(_ESTIMATED) in (True, "true") or not 0 < span.start_ns <= span.end_ns:
         return ""
-    milliseconds = (span.end_ns - span.start_ns) / 1e6
-    if milliseconds >= 1000:
-        return f"{milliseconds / 1000:.1f} s"
-    return f"{milliseconds:.0f} ms" if milliseconds >= 10 else f"{milliseconds:.1f} ms"
+    return duration_text((span.end_ns - span.start_ns) / 1e9)
 
 
 def _paint(text: str, code: str | None, colour: bool) -> str:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 
+from ..core.names import words_of
 from ..core.outcomes import AGENTS, Kind, Outcome
 from ..core.text import MAX_NAME_BYTES, capped
 
-# For each outcome, None being "running": the voice for an agent, for a search, and for any other step.
-_VOICES = {
+# By outcome, None being "running": the label of an agent, of a search, and of any other step.
+_LABELS = {
     None: ("{name} is working", "Searching {query}", "{name} is running"),
     Outcome.SUCCESS: ("{name} finished", "Searched {query}", "{name} finished"),
     Outcome.ERROR: ("{name} could not finish", "Search failed {query}", "{name} failed"),
@@ -18,19 +18,12 @@ _VOICES = {
     Outcome.UNKNOWN: ("{name}: outcome unknown", "Search outcome unknown {query}", "{name}: outcome unknown"),
 }
 _QUERY_KEYS = ("query", "q", "search_query", "question", "input")
-_CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_WORD = re.compile(r"[^\W_]+")
-
-
-def words_of(name: str) -> list[str]:
-    """`research_specialist`, `ResearchSpecialist` and "Research Specialist" have the same words."""
-    return _WORD.findall(_CAMEL_HUMP.sub(" ", name).casefold())
 
 
 def label_for(kind: Kind, name: str, outcome: Outcome | None, query: str | None) -> str:
-    agent, search, other = _VOICES[outcome]
-    voice = agent if kind in AGENTS else search if _is_search(kind, name) else other
-    return voice.format(name=name, query=query or "").rstrip()
+    agent, search, other = _LABELS[outcome]
+    form = agent if kind in AGENTS else search if _is_search(kind, name) else other
+    return form.format(name=name, query=query or "").rstrip()
 
 
 def query_of(kind: Kind, name: str, captured_input: str | None) -> str | None:

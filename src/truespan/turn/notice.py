@@ -1,4 +1,4 @@
-"""The sentences that an answer gets, and when it has said as much itself."""
+"""The notice: its sentences, and the test of whether an answer already admits the failure."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core import guard, settings
+from ..core.causes import specialist
 from ..core.hooks import call_hook
+from ..core.names import words_of
 from ..core.outcomes import Kind
 from ..core.reasons import NO_REASON
 from ..core.text import WITHHELD, redacted
 from ..core.values import field
-from .attempts import specialist
-from .labels import words_of
 from .rows import Row
 
 Wording = Callable[[Row], str | None]
@@ -41,7 +41,7 @@ _APOSTROPHES = dict.fromkeys(map(ord, "\u2018\u2019\u02bc\u2032\u00b4`\uff07"), 
 
 
 class Given(NamedTuple):
-    """A sentence that `annotate` gave. It stands for its step whatever the wording is next time."""
+    """A sentence that `annotate` gave. While an answer has it, that step gets no other sentence."""
 
     step_id: str
     failed: bool

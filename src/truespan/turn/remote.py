@@ -1,4 +1,4 @@
-"""`remote()`: a delegation to another process. The caller is the witness of how it ends."""
+"""`remote()`: a delegation to another process. The caller records how it ends, since a worker can die."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class RemoteBlock(Block):
         raise TypeError("remote() is no decorator, since its block has to merge the worker's report")
 
     def _count_failures(self, step: TrackedStep, rows: list[Row]) -> None:
-        """So that the caller's run span shows an answer built on a hand-off that failed in the worker."""
+        """Add the worker's failures to the counts on the caller's spans."""
         failures = [row for row in rows if row.failed and row.id not in self._counted]
         self._counted.update(row.id for row in failures)
         step.count_failures(len(failures), sum(row.kind is Kind.DELEGATION for row in failures))
@@ -129,7 +129,7 @@ class RemoteBlock(Block):
 
 
 def _plainly(exception: BaseException) -> str | None:
-    """A person reads the reason. These exceptions would show them a command line, or nothing."""
+    """A reason that a person can read, for exceptions whose own text is a command line or empty."""
     if isinstance(exception, subprocess.CalledProcessError):
         code = exception.returncode
         return f"the worker was killed by signal {-code}" if code < 0 else f"the worker exited with {code}"

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..core.causes import is_attempt
 from ..core.content import captured
 from ..core.outcomes import SUCCESS, Kind, Outcome, Verdict, read_outcome, verdict_for
 from ..core.reasons import reason_from
 from ..core.text import name_of
 from . import saved
-from .attempts import is_attempt
 from .rows import Row
 
 REPORT = "truespan.report"
@@ -20,14 +20,14 @@ TOO_EARLY = Verdict(Outcome.UNKNOWN, "the worker made its report before its work
 
 
 def written(rows: Sequence[Row], raised: Verdict | None) -> str:
-    """The work ended as its block raised, or else as its last run did."""
+    """The outcome is that of the exception that left the watched block, or else of the last run."""
     runs = [row for row in rows if row.kind is Kind.RUN and row.parent_id is None]
     verdict = raised or (_verdict_of(runs[-1]) if runs else SUCCESS)
     if len(runs) > 1:
-        # Then no one of them is the worker itself: each works for it, and its failure is owned up to.
+        # With several runs, each is a sub-agent of the worker, so its failure gets a notice.
         outermost = {row.id for row in runs}
         rows = [replace(row, kind=Kind.DELEGATION) if row.id in outermost else row for row in rows]
-    kept = _most_telling(rows)
+    kept = _rows_to_keep(rows)
     return saved.encoded(
         REPORT,
         kept,
@@ -65,7 +65,7 @@ def _verdict_of(run: Row) -> Verdict:
     return TOO_EARLY if run.outcome is None else Verdict(run.outcome, run.reason)
 
 
-def _most_telling(rows: Sequence[Row]) -> list[Row]:
+def _rows_to_keep(rows: Sequence[Row]) -> list[Row]:
     failures = [row for row in rows if row.failed][:MAX_STEPS]
     wanted = {row.id for row in (*rows[:MAX_STEPS], *failures, *filter(is_attempt, rows))}
     for row in reversed(rows):

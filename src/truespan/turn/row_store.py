@@ -25,8 +25,8 @@ class RowStore:
         # Re-entrant, because the garbage collector ends steps at any moment.
         self._lock = threading.RLock()
         self._rows: dict[str, Row] = {}
-        # The rows of plumbing and healthy nodes. They keep a step's place until it shows what it is.
-        self._hidden: set[str] = set()
+        # The ids of rows that are not shown: plumbing and nodes. One is shown if its step ends as counted.
+        self._unshown: set[str] = set()
         self.is_watching = True
         self._open: dict[Step, None] = {}
         # By `id(step)`, since holding an ended step would hold its span too.
@@ -54,7 +54,7 @@ class RowStore:
         """In the order of their starts, so a parent is before its children."""
         with self._lock:
             rows = {**self._rows, **{row.id: row for row in self._held()}}.values()
-            return [self._shown(row) for row in rows if row.id not in self._hidden]
+            return [self._shown(row) for row in rows if row.id not in self._unshown]
 
     def started(self, step: Step) -> None:
         if self._inherited:
@@ -64,7 +64,7 @@ class RowStore:
             parent_id = self.id_of(step.parent)
             self._open[step] = None
             if not _has_row(step):
-                self._hidden.add(row_id)
+                self._unshown.add(row_id)
             agent_id = self._shown_id(parent_id)
             if step.kind is Kind.MODEL:
                 self._replies[agent_id] = row_id
@@ -87,11 +87,11 @@ class RowStore:
     def ended(self, step: Step) -> None:
         if step.verdict is not None and step in self._open:
             if _has_row(step):
-                self._hidden.discard(self._ids[id(step)])
+                self._unshown.discard(self._ids[id(step)])
             self.put([self._ended_row(step, step.verdict, step.end_ns)], closing=step)
 
     def late(self, step: Step, verdict: Verdict, time_ns: int) -> None:
-        """A real result replaces our giving up. After a parent's failure it reached nobody, and does not."""
+        """A late result replaces `unknown` or a timeout, but not a failure that came from the parent."""
         forced = step.verdict
         gave_up = forced and (forced.outcome is Outcome.UNKNOWN or forced.forced is ForcedEnd.MAX_AGE)
         if gave_up and self.id_of(step):
@@ -118,7 +118,7 @@ class RowStore:
             waker()
 
     def _held(self) -> list[Row]:
-        """The ledger holds a cancelled step's end back for a moment. An answer cannot wait for that."""
+        """Ended rows for the cancelled steps that the ledger still holds, since an answer cannot wait."""
         rows = []
         for step in list(self._open):
             decided: Step | None = step
@@ -149,18 +149,20 @@ class RowStore:
         if self._rows.get(row.id) == row:
             return False
         self._rows[row.id] = row
-        if row.id in self._hidden:
+        if row.id in self._unshown:
             return False
         self.changes.append(self._shown(row))
         return True
 
     def _shown_id(self, row_id: str | None) -> str | None:
-        while row_id in self._hidden:
+        while row_id in self._unshown:
             row_id = self._rows[row_id].parent_id
         return row_id
 
     def _shown(self, row: Row) -> Row:
-        return replace(row, parent_id=self._shown_id(row.parent_id)) if row.parent_id in self._hidden else row
+        return (
+            replace(row, parent_id=self._shown_id(row.parent_id)) if row.parent_id in self._unshown else row
+        )
 
     def _tell(self, row: Row) -> None:
         self.wake()

@@ -40,6 +40,11 @@ class Row:
         object.__setattr__(self, "duration", None if start is None or end is None else (end - start) / 1e9)
         object.__setattr__(self, "label", label_for(self.kind, self.name, self.outcome, self.query))
 
+    def __repr__(self) -> str:
+        """Short, since a failed assertion on a list of steps prints it."""
+        reason = f": {self.reason!r}" if self.reason else ""
+        return f"<{self.kind} {self.name!r} {self.outcome or 'running'}{reason}>"
+
     @property
     def failed(self) -> bool:
         return self.outcome in FAILURES

@@ -16,6 +16,8 @@ from .rows import Row
 VERSION = 1
 TURN = "truespan.turn"
 
+# Older readers of version 1 refuse any other kind. A node is stored as a tool, with an `exact_kind`.
+_KINDS = (Kind.RUN, Kind.DELEGATION, Kind.TOOL, Kind.MODEL, Kind.RETRIEVAL)
 _STORED = tuple(each.name for each in fields(Row) if each.init)
 _TEXTS = ("parent_id", "reason", "output", "query", "forced_end", "target", "call_id", "reply_id")
 _NUMBERS = ("start_ns", "end_ns", "output_size")
@@ -23,11 +25,17 @@ _NUMBERS = ("start_ns", "end_ns", "output_size")
 
 def encoded(format: str, rows: Iterable[Row], **more: object) -> str:
     """One line of ASCII, which survives any pipe, column or queue."""
-    steps = [
-        {name: value for name in _STORED if (value := getattr(row, name)) is not None and value is not False}
-        for row in rows
-    ]
+    steps = [_stored(row) for row in rows]
     return json.dumps({"format": format, "version": VERSION, **more, "steps": steps}, separators=(",", ":"))
+
+
+def _stored(row: Row) -> dict[str, object]:
+    step = {
+        name: value for name in _STORED if (value := getattr(row, name)) is not None and value is not False
+    }
+    if row.kind not in _KINDS:
+        step.update(kind=Kind.TOOL, exact_kind=row.kind)
+    return step
 
 
 def decoded(format: str, data: object) -> tuple[Mapping[str, Any], list[Row]]:
@@ -59,10 +67,9 @@ def decoded(format: str, data: object) -> tuple[Mapping[str, Any], list[Row]]:
 def _row(number: int, step: object) -> Row:
     if not isinstance(step, Mapping):
         raise ValueError(f"step {number} is {type(step).__name__}, not an object")
-    try:
-        kind = Kind(step.get("kind"))
-    except ValueError:
-        raise ValueError(f"step {number} has the unknown kind {name_of(step.get('kind'))!r}") from None
+    if step.get("kind") not in _KINDS:
+        raise ValueError(f"step {number} has the unknown kind {name_of(step.get('kind'))!r}")
+    kind = Kind.NODE if step.get("exact_kind") == Kind.NODE else Kind(step["kind"])
     known: dict[str, Any] = {name: step[name] for name in _TEXTS if isinstance(step.get(name), str)}
     # A document store may give a whole number back as a float.
     numbers = (name for name in _NUMBERS if type(step.get(name)) in (int, float))

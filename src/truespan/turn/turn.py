@@ -7,12 +7,15 @@ from typing import Any, overload
 
 from opentelemetry import context as otel_context
 
+from ..core.causes import causes, outstanding
 from ..core.outcomes import Kind, Verdict, failure
+from ..core.text import escaped
 from ..runtime import ambient
-from . import notice, report, saved
-from .attempts import outstanding
+from . import notice, report, saved, tree
 from .row_store import RowStore
 from .rows import Row
+
+_CAUSES_IN_REPR = 3
 
 
 class Turn:
@@ -33,6 +36,25 @@ class Turn:
     def has_failure(self) -> bool:
         """Whether any step has failed so far, even one that was then retried."""
         return any(row.failed for row in self.steps)
+
+    @property
+    def hidden_failures(self) -> list[Row]:
+        """The steps that caused a failure which no retry made good, in a run that still succeeded."""
+        return [cause.step for cause in causes(self.steps) if cause.hidden]
+
+    def __str__(self) -> str:
+        return tree.drawn(self.steps) or "(no steps)"
+
+    def __repr__(self) -> str:
+        rows = self.steps
+        parts = [f"{len(rows)} step{'s' * (len(rows) != 1)}"]
+        found = causes(rows)
+        for cause in found[:_CAUSES_IN_REPR]:
+            what = "hidden failure" if cause.hidden else "made good" if cause.made_good else "failed"
+            parts.append(f"{what}: {cause.step.kind} {cause.step.name} ({cause.step.reason})")
+        if len(found) > _CAUSES_IN_REPR:
+            parts.append(f"and {len(found) - _CAUSES_IN_REPR} more")
+        return f"<Turn of {escaped('; '.join(parts))}>"
 
     @overload
     def annotate(self, answer: str, *, wording: notice.Wording | None = None) -> str: ...
@@ -111,7 +133,7 @@ class Turn:
         return True
 
     def _add_failure(self, verdict: Verdict) -> None:
-        """For a failure that no step shows."""
+        """Add a row for a failure that no step shows."""
         row_id = self._store.new_id()
         self._store.put(
             [Row(id=row_id, kind=Kind.RUN, name="This turn", outcome=verdict.outcome, reason=verdict.reason)]

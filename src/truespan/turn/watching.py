@@ -34,7 +34,7 @@ class WatchedTurn(Turn):
         self._carrier = carrier
         self._entered = self._left = False
         self._task_id: int | None = None
-        self._hidden: tuple[ambient.Watcher, ...] = ()
+        self._suspended: tuple[ambient.Watcher, ...] = ()
         self._token: object = None
 
     def __enter__(self) -> Turn:
@@ -45,8 +45,8 @@ class WatchedTurn(Turn):
         registry.enable(for_all=False)
         outer = tuple(each for each in ambient.watchers.get() if each.is_watching)
         if self._carrier is not None:
-            # The caller hears of these steps by report. If it shares this context, it must not hear twice.
-            self._hidden, outer = outer, ()
+            # A caller in this same context gets these steps from the report, so its turn stops listening.
+            self._suspended, outer = outer, ()
             try:
                 self._token = otel_context.attach(carriers.context_for(self._carrier))
             except Exception as error:
@@ -55,12 +55,12 @@ class WatchedTurn(Turn):
         return self
 
     def __exit__(self, _type: object, exception: BaseException | None, _traceback: object) -> None:
-        # No token, because blocks in generators end in any order and in any context.
+        # A context variable's token cannot undo this: blocks in generators end in any order and context.
         if self._store in (watchers := ambient.watchers.get()):
-            ambient.watchers.set((*self._hidden, *(each for each in watchers if each is not self._store)))
+            ambient.watchers.set((*self._suspended, *(each for each in watchers if each is not self._store)))
         if self._token is not None:
             ambient.restore(self._token)
-        self._hidden, self._token = (), None
+        self._suspended, self._token = (), None
         try:
             self._store.announce_held()
             if exception is not None:

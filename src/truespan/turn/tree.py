@@ -1,0 +1,32 @@
+"""A turn's rows as a tree of text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..core.causes import causes
+from ..core.text import escaped
+from ..core.trees import branches, duration_text
+from .rows import Row
+
+
+def drawn(rows: Sequence[Row]) -> str:
+    notes = {
+        cause.step.id: "(hidden failure)" if cause.hidden else "(made good)"
+        for cause in causes(rows)
+        if cause.hidden or cause.made_good
+    }
+    children: dict[str | None, list[Row]] = {}
+    for row in rows:
+        children.setdefault(row.parent_id, []).append(row)
+    return "\n".join(
+        prefix + _line(row, notes.get(row.id))
+        for top in children.get(None, ())
+        for prefix, row, _ in branches(top, lambda parent: children.get(parent.id, ()))
+    )
+
+
+def _line(row: Row, note: str | None) -> str:
+    duration = None if row.duration is None else duration_text(row.duration)
+    parts = (f"{row.kind} {row.name}", row.outcome or "running", duration, row.reason, note)
+    return escaped("  ".join(filter(None, parts)))
