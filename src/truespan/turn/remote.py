@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import subprocess
-from dataclasses import replace
+from collections.abc import Collection
 from typing import NoReturn
 
 from opentelemetry import context as otel_context
@@ -39,6 +39,15 @@ def remote(
     return RemoteBlock(name, timeout, detached, input)
 
 
+def merge_rows(step: TrackedStep, rows: list[Row], merged: Collection[str] = ()) -> None:
+    """Put a worker's rows under a step, and count their failures. `merged` has the ids already counted."""
+    failures = [row for row in rows if row.failed and row.id not in merged]
+    step.count_failures(len(failures), sum(row.kind is Kind.DELEGATION for row in failures))
+    for store in step.listeners:
+        if isinstance(store, RowStore):
+            store.put_beneath(step, rows)
+
+
 class RemoteBlock(Block):
     def __init__(self, name: str, timeout: float | None, detached: bool, input: object) -> None:
         super().__init__(Kind.DELEGATION, name, lambda: {attr.DETACHED: bool(detached) or None}, input)
@@ -46,7 +55,7 @@ class RemoteBlock(Block):
         self._reported = _NO_REPORT
         self._used = False
         self._context: Context | None = None
-        self._counted: set[str] = set()
+        self._merged: set[str] = set()
 
     @property
     def carrier(self) -> dict[str, str]:
@@ -80,17 +89,8 @@ class RemoteBlock(Block):
         own = [row for row in rows if row.parent_id is None and row.kind in AGENTS and row.name == step.name]
         if self._reported.outcome is Outcome.SUCCESS and own and own[-1].failed:
             self._reported = failure(own[-1].reason)  # the worker wrote itself as a `delegation()`
-        self._count_failures(step, rows)
-        for store in step.listeners:
-            if isinstance(store, RowStore) and (top := store.id_of(step)):
-                store.put(
-                    replace(
-                        row,
-                        id=f"{top}/{row.id}",
-                        parent_id=top if row.parent_id is None else f"{top}/{row.parent_id}",
-                    )
-                    for row in rows
-                )
+        merge_rows(step, rows, self._merged)
+        self._merged.update(row.id for row in rows if row.outcome is not Outcome.UNKNOWN)
 
     def __enter__(self) -> RemoteBlock:
         if self._used:
@@ -107,12 +107,6 @@ class RemoteBlock(Block):
 
     def __call__(self, function: object) -> NoReturn:
         raise TypeError("remote() is no decorator, since its block has to merge the worker's report")
-
-    def _count_failures(self, step: TrackedStep, rows: list[Row]) -> None:
-        """Add the worker's failures to the counts on the caller's spans."""
-        failures = [row for row in rows if row.failed and row.id not in self._counted]
-        self._counted.update(row.id for row in failures)
-        step.count_failures(len(failures), sum(row.kind is Kind.DELEGATION for row in failures))
 
     def _give_up(self) -> None:
         if (step := self._step) is not None:

@@ -6,7 +6,8 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 from ..conventions import attributes as attr
 from ..core import guard
@@ -53,8 +54,13 @@ class RowStore:
     def rows(self) -> list[Row]:
         """In the order of their starts, so a parent is before its children."""
         with self._lock:
-            rows = {**self._rows, **{row.id: row for row in self._held()}}.values()
-            return [self._shown(row) for row in rows if row.id not in self._unshown]
+            rows = dict(self._rows)
+            for step in list(self._open):
+                # A task starts detached, and stops being so once its caller waits for it.
+                if (row := rows.get(self._ids[id(step)])) and row.detached != step.detached:
+                    rows[row.id] = replace(row, detached=step.detached)
+            rows.update((row.id, row) for row in self._held())
+            return [self._shown(row) for row in rows.values() if row.id not in self._unshown]
 
     def started(self, step: Step) -> None:
         if self._inherited:
@@ -107,6 +113,23 @@ class RowStore:
         for row in changed:
             self._tell(row)
 
+    def put_beneath(self, step: Step, rows: Iterable[Row]) -> None:
+        """Add rows from elsewhere, such as a worker's. Those with no parent go directly under `step`."""
+        if top := self.id_of(step):
+            self.put(
+                replace(
+                    row,
+                    id=f"{top}/{row.id}",
+                    parent_id=top if row.parent_id is None else f"{top}/{row.parent_id}",
+                )
+                for row in rows
+            )
+
+    def add_beneath(self, step: Step, attempts: Iterable[Any]) -> None:
+        """Add the attempts that a resumed run takes over. One that was open at the pause is `interrupted`."""
+        rows = [Row(**asdict(each)) for each in attempts]
+        self.put_beneath(step, [replace(row, outcome=row.outcome or Outcome.INTERRUPTED) for row in rows])
+
     def announce_held(self) -> None:
         with self._lock:
             changed = [row for row in self._held() if self._keep(row)]
@@ -138,6 +161,7 @@ class RowStore:
             outcome=verdict.outcome,
             reason=verdict.reason,
             forced_end=verdict.forced,
+            detached=step.detached,
             end_ns=max(time_ns, step.start_ns),
             output=step.output,
             output_size=step.output_size,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..core.causes import causes
 from ..core.text import escaped
@@ -10,7 +10,8 @@ from ..core.trees import branches, duration_text
 from .rows import Row
 
 
-def drawn(rows: Sequence[Row]) -> str:
+def drawn(rows: Sequence[Row], runs: Iterable[Row] | None = None) -> str:
+    """Every run, or only the given ones."""
     notes = {
         cause.step.id: "(hidden failure)" if cause.hidden else "(made good)"
         for cause in causes(rows)
@@ -21,7 +22,7 @@ def drawn(rows: Sequence[Row]) -> str:
         children.setdefault(row.parent_id, []).append(row)
     return "\n".join(
         prefix + _line(row, notes.get(row.id))
-        for top in children.get(None, ())
+        for top in (children.get(None, ()) if runs is None else runs)
         for prefix, row, _ in branches(top, lambda parent: children.get(parent.id, ()))
     )
 
