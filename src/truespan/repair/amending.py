@@ -37,6 +37,8 @@ def amended(
     if settings.current.redact is not None:
         span = redacted_content(span)
     if is_the_steps and step.is_counted:
+        if step.links:
+            span = copy_of(span, links=[*span.links, *step.links])
         return with_verdict(span, verdict, _step_attributes(span.attributes or {}, step, verdict), own)
     is_error = span.status.status_code is StatusCode.ERROR
     if verdict.forced or is_error != shows_as_error(verdict) or step.kind in AGENTS:

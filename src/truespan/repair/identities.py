@@ -46,7 +46,7 @@ def identify(step: TrackedStep, span: SpanRecord, role: Role | None, *, is_count
         step.is_side_call = step.is_side_call or is_embedding(attributes)
     elif role in AGENTS and dialect.loops and not is_workflow(attributes, span.name):
         step.is_loop = step.is_loop or span.name.startswith("invoke_agent")
-    step.library_counts_tokens = dialect.counts_tokens
+    step.library_has_metrics = dialect.counts_tokens
     for key in _DETAIL_OF.keys() & attributes.keys():
         step.start_attributes[_DETAIL_OF[key]] = attributes[key]
     if role is Kind.TOOL and span.end_ns and (output := output_of(attributes)) is not None:

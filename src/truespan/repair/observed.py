@@ -49,6 +49,7 @@ class Outlet(Protocol):
 class Entry(Protocol):
     span: Any
     parent: Any
+    step: Any
     outlets: tuple[Outlet, ...]
     in_flight: BaseException | None
 
@@ -160,6 +161,11 @@ class ObservedSpan:
         elif verdict.forced:
             self.end_for_owner(verdict, step.end_ns)
         return True
+
+    def move_to(self, step: TrackedStep) -> None:
+        self.step = step
+        if self._entry is not None:
+            self._entry.step = step
 
     def release(self) -> None:
         if self._ended is not None:

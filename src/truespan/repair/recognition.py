@@ -24,6 +24,7 @@ from ..conventions.evidence import step_name
 from ..conventions.span_record import SpanRecord, record_of
 from ..core.outcomes import AGENTS, Kind
 from ..runtime import ambient, sampling
+from ..runtime.registry import INTEGRATIONS
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import live
 from ..spans.model_clients import is_client_instrumentation
@@ -55,7 +56,13 @@ def observe(
         and is_client_instrumentation(record.scope)
     ):
         role = Kind.MODEL  # it has no attributes yet
+    shadow = INTEGRATIONS.get(dialect_of(record.scope).shadowed_by)
+    is_shadowed = claim is None and shadow is not None and shadow.is_tracing()
+    if is_shadowed:
+        claim = ambient.Claim(None)
     same_call = claim.step if claim is not None else _same_call(record, role, parent)
+    if same_call is not None and _has_metrics(record.scope):
+        same_call.library_has_metrics = True
     if same_call is not None and _waits_for_span(same_call, record, claim is not None):
         return _attach(ObservedSpan(entry, same_call, record), record)
     step = live.new_step(Kind.PLUMBING, record.name, same_call or parent, {}, record.start_ns)
@@ -66,6 +73,8 @@ def observe(
         observed.is_identified = True
     if claim is None:
         identify(step, record, role, is_counted=same_call is None)
+    else:
+        claim.plumbing, step.wraps_graph = step, is_shadowed and role is Kind.RUN
     if step.is_counted:
         sampling.warn_if_sampled()
         if (owner := step.owner()) is not None:
@@ -117,3 +126,8 @@ def _waits_for_span(step: TrackedStep, record: SpanRecord, is_claimed: bool) -> 
     if step.writes is Writes.IF_NONE_CAME and step.kind is Kind.MODEL and not is_claimed:
         return is_client_instrumentation(record.scope) or bool(dialect_of(record.scope).name)
     return True
+
+
+def _has_metrics(scope: str) -> bool:
+    is_client = is_client_instrumentation(scope) and scope.startswith("opentelemetry.")
+    return is_client or dialect_of(scope).counts_tokens

@@ -9,7 +9,8 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar, Token
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
@@ -35,8 +36,11 @@ class Reader:
     has_left = False
 
 
-class Claim(NamedTuple):
+@dataclass
+class Claim:
     step: TrackedStep | None
+    # What the latest span became, if it did not become that step's.
+    plumbing: TrackedStep | None = None
 
 
 # Listeners for the steps that start in this context, and for all their descendants.
@@ -47,11 +51,12 @@ claim: ContextVar[Claim | None] = ContextVar("truespan-claim", default=None)
 
 
 @contextlib.contextmanager
-def standing_for(step: TrackedStep | None) -> Iterator[None]:
+def standing_for(step: TrackedStep | None) -> Iterator[Claim]:
     """Other libraries' spans that start in this block stand for this step; with None, they are plumbing."""
-    token = claim.set(Claim(step))
+    made = Claim(step)
+    token = claim.set(made)
     try:
-        yield
+        yield made
     finally:
         restore(token)
 
@@ -77,6 +82,10 @@ def step_of(span: object) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
     tag = getattr(span, TAG, None)
     return None if tag is None else tag.nearest_step()
+
+
+def step_of_current_span() -> TrackedStep | None:
+    return step_of(trace.get_current_span())
 
 
 def nearer(step: TrackedStep | None, other: TrackedStep | None) -> TrackedStep | None:

@@ -50,6 +50,8 @@ class Block:
     def interrupt(self) -> None:
         """Report that the step stops on purpose, as in a pause for a human."""
         self._verdict = INTERRUPTED
+        if (step := self._step) is not None:
+            step.waits_for_person = True
 
     def set_output(self, output: object) -> None:
         """Give the step's result. A tool's is read for signs of failure, and by `classify`."""

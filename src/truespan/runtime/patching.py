@@ -31,9 +31,13 @@ class Patch(NamedTuple):
 
 
 class PatchSet:
-    """Each patch is applied once the application has imported its module, so we import nothing for it."""
+    """Each patch is applied once the application has imported its module, so we import nothing for it.
 
-    def __init__(self, library: str, patches: Iterable[Patch]) -> None:
+    With `only_with`, none is applied until the application has also imported one of those modules.
+    """
+
+    def __init__(self, library: str, patches: Iterable[Patch], only_with: Iterable[str] = ()) -> None:
+        self._only_with = tuple(only_with)
         self.patches = list(patches)
         # The patches whose target this version of the library lacks.
         self.missing: set[Patch] = set()
@@ -48,6 +52,13 @@ class PatchSet:
         if self._is_on:
             return
         self._is_on = True
+        if not self._only_with or not sys.modules.keys().isdisjoint(self._only_with):
+            return self._patch_all()
+        for name in set(self._only_with) - self._waiting:
+            self._waiting.add(name)
+            wrapt.register_post_import_hook(lambda _: self._patch_all(), name)
+
+    def _patch_all(self) -> None:
         for name in dict.fromkeys(patch.module for patch in self.patches):
             if name in sys.modules:
                 module = importlib.import_module(name)  # waits for another thread that imports it

@@ -19,6 +19,7 @@ INTEGRATIONS = {
         Integration("llama_index", "llama-index-core", "llama_index.core", "0.14", llama_index.DIALECT),
         Integration("mcp", "mcp", "mcp", "1.24", mcp.DIALECT),
         Integration("pydantic_ai", "pydantic-ai-slim", "pydantic_ai", "2.82", pydantic_ai.DIALECT),
+        Integration("starlette", "starlette", "starlette", "0.20"),
         Integration("strands", "strands-agents", "strands", "1.70", strands.DIALECT),
     )
 }

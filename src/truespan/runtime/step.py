@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from ..conventions import attributes as attr
@@ -40,8 +40,22 @@ class TrackedStep(SpanStep):
     # For another library's chain: it is the run if it is outermost and `holds_work`.
     may_be_run = False
     holds_work = False
-    # For an observed model call: whether its library has a token metric of its own.
-    library_counts_tokens = False
+    # For another instrumentation's span around a graph, which that graph's step is about to adopt.
+    wraps_graph = False
+    # Whether the library whose span this is records the conventions' metrics itself.
+    library_has_metrics = False
+    # An open step that waits for a person has not hung.
+    waits_for_person = False
+
+    # For `still_running`: when a step beneath this last ended, and the records written since.
+    quiet_since_ns = 0
+    quiet_records = 0
+    # For `history`: a run's records, this step's own, and the start of the model call that last replied.
+    attempts: list[Any] | None = None
+    attempt: Any = None
+    last_reply_ns = 0
+    is_summed_up = False
+    on_end: Callable[[list[Any]], None] | None = None
 
     def describe(self, attributes: Mapping[str, Any]) -> None:
         """Add attributes, such as usage. On another library's span, its own values stay."""
@@ -89,6 +103,15 @@ class TrackedStep(SpanStep):
     def report(self, verdict: Verdict | None) -> None:
         """Say how an observed step went. It ends so when its span does; None leaves it to the span again."""
         self.reported = verdict
+
+    def adopt(self, plumbing: TrackedStep) -> None:
+        """Take over another library's span that started before this step, and was plumbing until now."""
+        if self.span is None and plumbing.verdict is None and plumbing.foreign and not self.observed:
+            self.observed, self.foreign, plumbing.observed = plumbing.observed, plumbing.foreign, ()
+            for each in self.observed:
+                each.move_to(self)
+            plumbing.wraps_graph = False
+            plumbing.finish(SUCCESS)
 
     def gave_up(self, verdict: Verdict) -> None:
         """This agent has no answer, so returning ends it as this failure. See `core.answers`."""

@@ -26,7 +26,10 @@ from ..core.text import name_of
 from ..spans.step import Writes
 from ..spans.writer import SpanWriter
 from . import ambient
+from .history import History
+from .metrics import Metrics
 from .step import TrackedStep
+from .still_running import StillRunning
 
 # How long a cancelled step waits for its cause. A dying run unwinds in milliseconds.
 HOLD_SECONDS = 0.5
@@ -44,8 +47,10 @@ class Tracker:
         self.writer = SpanWriter(provider)
         self.now = clock or time.time_ns
         # They hear of every step, in this order, and before any turn does.
-        self.listeners: tuple[Listener, ...] = (self.writer,)
+        self.listeners: tuple[Listener, ...] = (History(), self.writer)
         self._is_live = clock is None
+        if self._is_live:
+            self.listeners += Metrics(), StillRunning(self.ledger, self.writer)
         self._stop_sweeping()
         after_fork(self._stop_sweeping)
 
@@ -75,15 +80,8 @@ class Tracker:
                 parent = inside
             elif (anchor := parent.anchor()) is not None:
                 context = trace.set_span_in_context(anchor, context)
-        if parent is not None and parent.foreign is not None:
-            if writes is Writes.IF_FAILED and _is_observed_twin(parent, kind, name):
-                parent.writes = writes
-                parent.describe(attributes or {})
-                return parent
-            if (
-                ambient.step_of(context.get(ambient.SPAN)) is not parent
-            ):  # its library does not make it current
-                context = trace.set_span_in_context(parent.foreign, context)
+        if parent is not None and parent.foreign and ambient.step_of(context.get(ambient.SPAN)) is not parent:
+            context = trace.set_span_in_context(parent.foreign, context)  # its library left it not current
         step = self.new_step(kind or agent_kind(parent), name, parent, attributes or {}, time_ns)
         step.input, step.context = input, context
         if writes is not Writes.ALWAYS:
@@ -213,13 +211,6 @@ def _is_over(step: TrackedStep | None) -> bool:
     while step is not None and step.registry is None:
         step = step.parent
     return step is None
-
-
-def _is_observed_twin(observed: TrackedStep, kind: Kind | None, name: object) -> bool:
-    """Whether another library's span for this very call started before the integration heard of it."""
-    same_kind = observed.kind is kind or (observed.kind in AGENTS and (kind is None or kind in AGENTS))
-    is_fresh = observed.writes is Writes.NEVER and observed.verdict is None and not observed.holds_work
-    return same_kind and is_fresh and observed.is_counted and observed.name == name
 
 
 # The steps of this process.

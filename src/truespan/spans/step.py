@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, Protocol
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span
@@ -34,6 +34,9 @@ class Observed(Protocol):
 
     def step_ended(self, step: SpanStep) -> bool:
         """Give the span its step's outcome. False if it has gone out, and without that failure."""
+
+    def move_to(self, step: Any) -> None:
+        """Stand for another step from now on."""
 
     def release(self) -> None:
         """Stop holding an ended span back for a verdict."""

@@ -51,8 +51,10 @@ class Dialect(NamedTuple):
     drops_tool_status: bool = False
     # It ends a failing span's open children with it, and gives them no status.
     cuts_children: bool = False
-    # It records `gen_ai.client.token.usage` itself.
+    # It records the conventions' metrics itself, such as `gen_ai.client.token.usage`.
     counts_tokens: bool = False
+    # The integration of ours that sees the same calls. While that traces, these spans are no steps alone.
+    shadowed_by: str = ""
     # The kinds of span that it can leave open when their agent ends.
     leaks: tuple[Kind, ...] = ()
 

@@ -57,6 +57,7 @@ TRACELOOP = Dialect(
     status_key="gen_ai.task.status",
     scopes=("opentelemetry.instrumentation.langchain",),
     cuts_children=True,
+    shadowed_by="langchain",
     counts_tokens=True,
     package="opentelemetry.instrumentation",
     tracers=("tracer",),

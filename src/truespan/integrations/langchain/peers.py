@@ -1,0 +1,121 @@
+"""Beside another LangChain instrumentation, its spans stay and take our steps' outcomes.
+
+No hook tells a handler who its fellows are, or which span each makes for a run. So once such an
+instrumentation is imported, we wrap the dispatch of callbacks. Our handler hears each event first, and the
+span that a fellow then starts stands for that run's step.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...core import guard
+from ...runtime import ambient
+from ...runtime.coexistence import peer_among, peer_packages
+from ...runtime.patching import Patch, PatchSet, around
+from ...runtime.step import TrackedStep
+from .call_scopes import is_our_handler, tree
+from .runs import RunRecord
+from .tree import beside_peer, peer_attaches_late
+
+_guard = guard.Guard("the LangChain integration")
+# For a run that has no step yet: the plumbing that its fellow's span is meanwhile.
+_unpaired: weakref.WeakKeyDictionary[RunRecord, TrackedStep] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def _beside(handlers: list[Any]) -> Iterator[bool]:
+    peer = _guard(peer_among)(handlers, "langchain")
+    if peer is None:
+        yield False
+        return
+    tokens = beside_peer.set(True), peer_attaches_late.set(peer.attaches_late)
+    try:
+        yield True
+    finally:
+        for token in tokens:
+            ambient.restore(token)
+
+
+@contextlib.contextmanager
+def _pairing(event: str, run_id: Any) -> Iterator[None]:
+    run = tree.get(getattr(run_id, "int", run_id)) if event.endswith("_start") else None
+    if run is None:
+        yield
+        return
+    _adopt_earlier_spans(run)
+    with ambient.standing_for(run.step) as claim:
+        yield
+    if claim.plumbing is not None and run.step is None:
+        _unpaired[run] = claim.plumbing
+
+
+@_guard
+def _adopt_earlier_spans(run: RunRecord) -> None:
+    """An outermost chain gets its step late. Traceloop starts a graph's span before any callback."""
+    if (
+        run.is_graph
+        and run.step is not None
+        and (outer := ambient.step_of_current_span())
+        and outer.wraps_graph
+    ):
+        run.step.adopt(outer)
+    above = run.parent
+    while above is not None:
+        if above.step is not None and (plumbing := _unpaired.pop(above, None)) is not None:
+            above.step.adopt(plumbing)
+        above = above.parent
+
+
+def _split(handlers: list[Any]) -> tuple[list[Any], list[Any]]:
+    ours = [each for each in handlers if is_our_handler(each)]
+    return ours, [each for each in handlers if each not in ours]
+
+
+def _dispatch(call: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    if len(args) < 2 or args[1] == "on_llm_new_token":
+        return call(*args, **kwargs)
+    with _beside(args[0]) as has_peer:
+        if not has_peer:
+            return call(*args, **kwargs)
+        ours, others = _split(args[0])
+        call(ours, *args[1:], **kwargs)
+    with _pairing(args[1], kwargs.get("run_id")):
+        return call(others, *args[1:], **kwargs)
+
+
+async def _dispatch_async(call: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    if len(args) < 2 or args[1] == "on_llm_new_token":
+        return await call(*args, **kwargs)
+    with _beside(args[0]) as has_peer:
+        if not has_peer:
+            return await call(*args, **kwargs)
+        ours, others = _split(args[0])
+        await call(ours, *args[1:], **kwargs)
+    with _pairing(args[1], kwargs.get("run_id")):
+        return await call(others, *args[1:], **kwargs)
+
+
+async def _model_starts(call: Callable[..., Any], manager: Any, args: Any, kwargs: Any) -> Any:
+    """These two tell each inline handler apart, so ours would not see its fellows."""
+    with _beside(manager.handlers) as has_peer:
+        if has_peer:
+            ours, others = _split(manager.handlers)
+            manager.handlers = ours + others
+        return await call(*args, **kwargs)
+
+
+_MANAGER = "langchain_core.callbacks.manager"
+PATCHES = PatchSet(
+    "langchain-core",
+    [
+        Patch(_MANAGER, "handle_event", around(_dispatch)),
+        Patch(_MANAGER, "ahandle_event", around(_dispatch_async)),
+        Patch(_MANAGER, "AsyncCallbackManager.on_chat_model_start", around(_model_starts)),
+        Patch(_MANAGER, "AsyncCallbackManager.on_llm_start", around(_model_starts)),
+    ],
+    only_with=peer_packages("langchain"),
+)
