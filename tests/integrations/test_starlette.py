@@ -12,6 +12,7 @@ import truespan
 from ..support.traces import outcome, wait_until
 
 fastapi, uvicorn = pytest.importorskip("fastapi"), pytest.importorskip("uvicorn")
+BackgroundTask = pytest.importorskip("starlette.background").BackgroundTask
 
 
 @truespan.run("lead")
@@ -39,7 +40,7 @@ def url(traces, request):
     app = fastapi.FastAPI()
     app.get("/stream")(lambda: fastapi.responses.StreamingResponse(words()))
     app.get("/timeout")(time_out)
-    app.get("/later")(lambda: fastapi.Response(background=fastapi.BackgroundTasks([time_out])))
+    app.get("/later")(lambda: fastapi.Response(background=BackgroundTask(time_out)))
     if request.param:
         app.middleware("http")(lambda request, call_next: call_next(request))
     with socket.create_server(("127.0.0.1", 0)) as listener:

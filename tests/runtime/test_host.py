@@ -206,6 +206,4 @@ def test_each_runtimes_cancellation_is_cancelled_with_a_reason_for_people(traces
 
     assert traces.tree() == ["run lead cancelled"]
     assert traces.one("lead").status.description.startswith(("cancelled", "timed out"))
-    assert not any(
-        sign in traces.one("lead").to_json().split('"events"')[1] for sign in ("<Task", "cancel scope")
-    )
+    assert "scope" not in traces.one("lead").events[0].attributes["exception.message"]

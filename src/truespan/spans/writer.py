@@ -95,7 +95,7 @@ class SpanWriter:
 
     def _settle_observed(self, step: SpanStep, verdict: Verdict) -> None:
         observed, step.observed = step.observed, ()
-        shown = [each.step_ended(step) for each in observed]
+        shown = [each.step_ended(step) for each in reversed(observed)]  # inner spans first
         if step.span is None and step.context is not None:
             is_missing = step.writes is Writes.IF_NONE_CAME and not observed
             if is_missing or (verdict.failed and not any(shown)):
