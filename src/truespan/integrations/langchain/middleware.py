@@ -13,8 +13,8 @@ from langchain.agents.middleware.types import AgentMiddleware, AgentState, Priva
 from typing_extensions import NotRequired
 
 from ...core import guard
+from ...core.causes import outstanding
 from ...turn import notice
-from ...turn.attempts import outstanding
 from ...turn.rows import Row
 from ...turn.turn import Turn
 from ...turn.watching import watch
