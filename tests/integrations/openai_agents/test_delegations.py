@@ -129,6 +129,7 @@ def test_an_error_handler_for_a_wrong_answer_does_not_rescue_the_delegation(trac
         "run lead success",
         "  tool transfer_to_counter success",
         "  delegation counter error",
+        "    tool int error",
     ]
 
 

@@ -1,3 +1,6 @@
+import functools
+import importlib
+
 import pytest
 
 pytest.importorskip("agents")
@@ -10,20 +13,21 @@ from truespan.runtime.tracker import live
 
 from ...support.processes import ROOT, python, script
 from ...support.traces import Traces
-from .support import RUNNERS, add, agent, broken, call
+from .support import RUNNERS, add, agent, call
 
 NO_UPLOAD = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OPENAI_API_KEY": ""}
 
 run = RUNNERS["run"]
 
 
+def place(patch):
+    *classes, name = patch.name.split(".")
+    return functools.reduce(getattr, classes, importlib.import_module(patch.module)), name
+
+
 def found(patch):
-    owner, name = patches.place(patch)
+    owner, name = place(patch)
     return vars(owner)[name]
-
-
-def function(attribute):
-    return attribute.__func__ if isinstance(attribute, classmethod) else attribute
 
 
 @pytest.mark.parametrize("patch", patches.PATCHES, ids=lambda patch: f"{patch.module}.{patch.name}")
@@ -32,7 +36,7 @@ def test_each_patch_finds_its_target_once_and_is_undone(patch):
     original = found(patch)
     patches.apply()
     patches.apply()
-    assert function(found(patch)).__wrapped__ is function(original)
+    assert found(patch).__wrapped__ is original
     patches.undo()
     assert found(patch) is original
 
@@ -49,13 +53,13 @@ def test_instrumenting_twice_traces_once_and_uninstrument_stops_it(traces):
 
 def test_without_the_patch_that_reveals_failures_no_tool_is_a_success(traces, monkeypatch, caplog):
     truespan.uninstrument()
-    moved = [patch._replace(name="gone") if patch.module == "tool" else patch for patch in patches.PATCHES]
-    monkeypatch.setattr(patches, "PATCHES", moved)
+    monkeypatch.setattr(patches.patch_set, "missing", set())
+    monkeypatch.delattr("agents.run_internal.tool_actions.format_shell_error")
     truespan.instrument(traces.provider)
     truespan.instrument(traces.provider)
-    run(agent("lead", call("broken"), "done", tools=[broken]))
-    assert traces.tree() == ["run lead success", "  tool broken unknown"]
-    assert caplog.text.count("has no gone in agents.tool") == 1
+    run(agent("lead", call("add"), "done", tools=[add]))
+    assert traces.tree() == ["run lead success", "  tool add unknown"]
+    assert caplog.text.count("has no format_shell_error") == 1
 
 
 def test_steps_that_are_open_at_uninstrument_still_end_and_claim_nothing(traces):
@@ -69,7 +73,7 @@ def test_steps_that_are_open_at_uninstrument_still_end_and_claim_nothing(traces)
 
 
 def test_a_later_patch_by_someone_else_survives_and_ours_beneath_it_is_idle(traces, monkeypatch):
-    owner, name = patches.place(patches.PATCHES[0])
+    owner, name = place(patches.PATCHES[0])
     ours = vars(owner)[name]
     with monkeypatch.context() as later:
         later.setattr(owner, name, lambda *args, **kwargs: ours(*args, **kwargs))

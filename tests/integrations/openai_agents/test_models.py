@@ -150,6 +150,15 @@ def test_captured_content_is_complete_and_redacted(traces, run):
     assert (tool["gen_ai.tool.call.arguments"], tool["gen_ai.tool.call.result"]) == ('{"a":#}', "4713")
     first, second = (span.attributes for span in traces.all("ScriptedModel"))
     asked = {"type": "tool_call", "id": "c1", "name": "add", "arguments": '{"a":#}'}
-    assert json.loads(first["gen_ai.output.messages"]) == [{"role": "assistant", "parts": [asked]}]
+    reply = {"role": "assistant", "parts": [asked], "finish_reason": "tool_calls"}
+    assert json.loads(first["gen_ai.output.messages"]) == [reply]
     prompt = json.loads(second["gen_ai.input.messages"])
     assert [message["role"] for message in prompt] == ["system", "user", "assistant", "tool"]
+    assert prompt[-1]["parts"] == [{"type": "tool_call_response", "id": "c1", "response": "4713"}]
+    assert json.loads(second["gen_ai.system_instructions"]) == [{"type": "text", "content": "Be 4700."}]
+    (defined,) = json.loads(second["gen_ai.tool.definitions"])
+    assert (defined["type"], defined["name"], [*defined["parameters"]["properties"]]) == (
+        "function",
+        "add",
+        ["a", "b"],
+    )

@@ -24,7 +24,7 @@ from agents import (
 from opentelemetry import context as otel_context
 
 import truespan
-from truespan.integrations.openai_agents import scopes
+from truespan.integrations.openai_agents import calls
 from truespan.runtime.tracker import live
 
 from ...support.processes import script
@@ -103,8 +103,8 @@ def test_an_answer_in_the_last_turn_is_a_success(traces, run):
 def test_an_answer_of_the_wrong_type_fails_the_run_without_being_quoted(traces, run):
     with pytest.raises(ModelBehaviorError):
         run(agent("lead", "hunter2", output_type=int))
-    assert traces.tree() == ["run lead error"]
-    assert "hunter2" not in traces.one("lead").to_json()
+    assert traces.tree() == ["run lead error", "  tool int error"]
+    assert not [span for span in traces.spans if "hunter2" in span.to_json()]
 
 
 def team(hang, **how):
@@ -232,7 +232,7 @@ def test_the_caller_keeps_its_context_during_and_after_a_run(traces):
                 async for _ in Runner.run_streamed(lead(), "hi").stream_events():
                     assert otel_context.get_current() is before
             assert otel_context.get_current() is before
-            assert scopes.current.get() is None
+            assert calls.current.get() is None
 
     asyncio.run(main())
     assert [traces.parent(span).name for span in traces.all("lead")] == ["request", "request"]
@@ -264,7 +264,7 @@ def test_nothing_of_a_run_remains(traces, run):
 
     def fail():
         payload = Payload()
-        seen.extend(map(weakref.ref, (payload, scopes.current.get())))
+        seen.extend(map(weakref.ref, (payload, calls.current.get())))
         raise ValueError("no")
 
     seen, open_before = [], len(live.ledger)

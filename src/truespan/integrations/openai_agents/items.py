@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from agents import ToolOutputText
+
 from ...core.content import Message
+from ...core.results import is_word
 from ...core.text import text_of
-from ...core.values import field
+from ...core.values import field, stored_fields
 
 
 def text(item: object) -> str:
@@ -25,18 +28,31 @@ def summary(input: object) -> object:
     return text(input[-1]) if isinstance(input, list) and input else input
 
 
+def refusal(item: object) -> str:
+    content = field(item, "content")
+    return "".join(field(part, "refusal") or "" for part in content) if isinstance(content, list) else ""
+
+
+def reasoning(output: Iterable[object]) -> Iterator[dict[str, object]]:
+    for item in output:
+        if field(item, "type") == "reasoning":
+            parts = field(item, "summary") or field(item, "content") or ()
+            if thought := "\n".join(field(part, "text") or "" for part in parts):
+                yield {"type": "reasoning", "content": thought}
+
+
 def tool_output(output: object) -> object:
     """A tool's result, without the wrapping that the SDK puts around text, as it does for MCP."""
-    parts = output if isinstance(output, list) else [output]
-    if not isinstance(output, str) and parts and all(map(_is_text_part, parts)):
-        return "".join(field(part, "text") for part in parts)
+    parts = output if type(output) is list else [output]
+    if parts and all(map(_is_text_part, parts)):
+        return "".join(stored_fields(part)("text") for part in parts)
     return output
 
 
 def _is_text_part(part: object) -> bool:
-    if isinstance(part, dict):
-        return len(part) == 2 and part.get("type") == "text" and isinstance(part.get("text"), str)
-    return type(part).__name__ == "ToolOutputText"
+    if type(part) is dict:
+        return len(part) == 2 and is_word(part.get("type"), "text") and type(part.get("text")) is str
+    return type(part) is ToolOutputText
 
 
 def arguments(call: object) -> object:
@@ -54,7 +70,7 @@ def for_capture(items: Iterable[object]) -> Iterator[Message]:
         elif (call_id := field(item, "call_id")) is None:
             continue
         elif str(field(item, "type")).endswith("_output"):
-            yield Message("tool", text_of(field(item, "output")))
+            yield Message("tool", text_of(field(item, "output")), answers=call_id)
         else:
             yield Message(
                 "assistant", "", [(call_id, field(item, "name") or field(item, "type"), arguments(item))]

@@ -5,75 +5,113 @@ from __future__ import annotations
 import asyncio
 import sys
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 from agents import InputGuardrailTripwireTriggered, MaxTurnsExceeded, RunState, get_current_trace
+from opentelemetry import context as otel_context
 
 from ...conventions import attributes as attr
 from ...core import settings
 from ...core.content import captured
-from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Outcome, Verdict
+from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict
+from ...core.results import is_word
 from ...core.steps import Attributes
-from ...core.values import field
+from ...core.values import field, is_a
+from ...runtime import pauses
+from ...runtime.identity import run_attributes
 from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
-from . import items
-from .scopes import Scope, current, verdict_of
+from . import items, peers
+from .calls import SdkCall, current, verdict_of
 
 
-class Run(Scope):
+class Run(SdkCall):
+    # Why the acting agent would have no answer if the run returned now.
+    no_answer: Verdict | None = None
+    # Whether a call waits for approval, and whether an error handler has supplied the answer.
+    is_paused = is_rescued = False
+    # The type of the SDK's span that covers the whole run.
+    _lasting = "trace"
+
     def __init__(self, starting_agent: Any, input: Any, options: dict[str, Any]) -> None:
-        state = input if isinstance(input, RunState) else None
-        text = captured(items.summary(input)) if settings.current.capture_content and state is None else None
-        attributes: Attributes = {attr.CONVERSATION_ID: _conversation_id(options, state)}
-        self.step = live.start(None, field(starting_agent, "name"), None, attributes, text)
+        state = input if is_a(input, RunState) else None
+        question = input if state is None else field(state, "_original_input")
+        text = captured(items.summary(question)) if settings.current.capture_content else None
+        name = field(starting_agent, "name")
+        self._is_outermost = current.get() is None
+        self._hands_off = bool(field(starting_agent, "handoffs"))
+        self._outside = otel_context.get_current()
+        self._writes = peers.writes_of_run(options.get("run_config"))
+        # The name and attributes of the model that the SDK has chosen, and the prompt that it has made.
+        self.model: tuple[object, Attributes] = (None, {})
+        self.prompt: object = None
+        # By call id, the tool calls that have failed since the last model call.
+        self.failed_calls: dict[object, Verdict] = {}
+
+        waiting = field(field(state, "_current_step"), "interruptions")
+        pause = pauses.resume(_pause_key(name, waiting)) if waiting and self._is_outermost else None
+        attributes = _whose(options, state, self._is_outermost) | _described(starting_agent)
+        links = pause.links if pause else ()
+        super().__init__(live.start(None, name, None, attributes, text, writes=self._writes, links=links))
+        self._name = self._acting_name = name
+        self.step.is_loop = True
         # The agent whose turn it is.
         self.agent = self.step
-        # The name, provider and captured prompt of the model call that the SDK is preparing.
-        self.model: tuple[object, str | None] = (None, None)
-        self.prompt: str | None = None
-        # What the tools that failed since the last model call gave in place of a result.
-        self.failed_outputs: list[tuple[object, Verdict]] = []
-
-        caller = self.step.parent
-        if caller is not None and caller.kind is Kind.TOOL and not caller.start_attributes.get(attr.TARGET):
-            caller.end_attributes.setdefault(attr.TARGET, self.step.name)
-        if (outer := current.get()) is not None and outer.awaited == field(starting_agent, "name"):
-            outer.awaited = None
-        resumed = field(field(state, "_current_agent"), "name")
-        if resumed is not None and resumed != field(starting_agent, "name"):
+        if pause:
+            pause.carry_into(self.step)
+        resumed = field(state, "_current_agent")
+        if resumed is not None and resumed.name != name:
             self.hand_off(resumed)
 
-    def hand_off(self, target: str) -> None:
+    def start(
+        self, kind: Kind, name: object, attributes: Attributes, input: str | None, *, here: bool = True
+    ) -> TrackedStep:
+        """A step of the acting agent. If not `here`, it stays out of the step that is current."""
+        context = None if here else self._outside
+        return live.start(kind, name, self.agent, attributes, input, context=context, writes=self._writes)
+
+    def hand_off(self, agent: Any) -> None:
+        self.agent.answered()
         self.end_delegation(SUCCESS)
         if self.step.verdict is None:  # a turn can outlive a run that a guardrail stopped
-            self.agent = live.start(Kind.DELEGATION, target, self.step)
+            self.agent = self.start(
+                Kind.DELEGATION, agent.name, _described(agent), self.step.input, here=False
+            )
+            self.agent.is_loop, self._acting_name, self.no_answer = True, agent.name, None
 
     def end_delegation(self, verdict: Verdict) -> None:
         agent, self.agent = self.agent, self.step
         if agent is not self.step:
-            live.finish(agent, verdict)
+            agent.finish(verdict)
+
+    def step_for(self, span_data: Any) -> TrackedStep | None:
+        if span_data.type == "agent":
+            return self.agent if span_data.name == self._acting_name else None
+        # The starting agent's span ends at a hand-off, so the run needs a span that lasts.
+        if span_data.type == "task" and self._hands_off and not self.step.observed:
+            self._lasting = "task"
+        return self.step if span_data.type == self._lasting else None
+
+    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        if error is not None:
+            return verdict_of(error)
+        return INTERRUPTED if self.is_paused else self.no_answer or (SUCCESS if self.is_rescued else None)
 
     def returned(self, result: Any) -> None:
         if result.interruptions:
-            self.finish(INTERRUPTED)
-        else:
-            for step in {self.step, self.agent}:
-                step.set_output(result.final_output)
-            self.finish(self._verdict_of_answer(result.final_output))
-
-    def _verdict_of_answer(self, answer: object) -> Verdict:
-        """`tool_use_behavior` can make a failed tool's output the answer. That agent did not recover."""
-        for output, verdict in self.failed_outputs:
-            if answer is output or (isinstance(answer, str) and answer == str(output)):
-                verdict = verdict._replace(outcome=Outcome.ERROR)
-                if (caller := self.outer) is not None and caller.step.kind is Kind.TOOL:
-                    caller.handled = (answer, verdict)
-                return verdict
-        return SUCCESS
+            if self._is_outermost:
+                names = [call.name for call in result.interruptions]
+                pauses.note(self.step, _pause_key(self._name, result.interruptions), names)
+            return self.finish(INTERRUPTED)
+        for step in {self.step, self.agent}:
+            step.set_output(result.final_output)
+            # Only the loop's own model calls count here. A guardrail or a session may have made others.
+            step.answered() if self.no_answer is None else step.gave_up(self.no_answer)
+        self.finish(SUCCESS)
 
     def finish(self, verdict: Verdict) -> None:
-        self.failed_outputs.clear()
+        self.prompt = None
         self.end_delegation(verdict)
         super().finish(verdict)
 
@@ -82,8 +120,9 @@ class Run(Scope):
 _stopped: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 
 
-def stream_cancelled(result: Any, mode: str = "immediate") -> None:
+def stream_cancelled(result: Any, args: Any, kwargs: Any) -> None:
     """A `cancel()` made while an exception is handled passes on a timeout or a cancellation."""
+    mode = args[0] if args else kwargs.get("mode", "immediate")
     cause = sys.exc_info()[1]
     task = result.run_loop_task
     if task is not None and result._cancel_mode != "immediate":
@@ -101,25 +140,29 @@ class StreamedRun(Run):
         input = options["run_state" if options["is_resumed_state"] else "starting_input"]
         super().__init__(options["starting_agent"], input, options)
 
+    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        return self._cut_short(error) or super().foreseen(span_data, None)
+
     def returned(self, _: object) -> None:
-        result = self._result
-        if (error := _error_for_reader(result)) is not None:
-            self.finish(verdict_of(error))
-        elif result._cancel_mode == "none" or result.final_output is not None:
-            super().returned(result)
-        else:
-            self.raised(asyncio.CancelledError())
+        verdict = self._cut_short(None)
+        super().returned(self._result) if verdict is None else self.finish(verdict)
 
     def raised(self, error: BaseException) -> None:
-        if not isinstance(error, asyncio.CancelledError):
-            self.finish(verdict_of(error))
-        elif (cause := _error_for_reader(self._result)) is not None:
-            self.finish(verdict_of(cause))
-        else:
-            self.finish(INTERRUPTED if self._result.run_loop_task in _stopped else verdict_of(error))
+        self.finish(self._cut_short(error) or verdict_of(error))
+
+    def _cut_short(self, error: BaseException | None) -> Verdict | None:
+        result = self._result
+        if error is not None and not isinstance(error, asyncio.CancelledError):
+            return verdict_of(error)
+        if (cause := _error_for_reader(result)) is not None:
+            return verdict_of(cause)
+        if error is None and (result._cancel_mode == "none" or result.final_output is not None):
+            return None
+        stopped = result.run_loop_task in _stopped
+        return INTERRUPTED if stopped else verdict_of(error or asyncio.CancelledError())
 
     def finish(self, verdict: Verdict) -> None:
-        self._result = None  # a task that a tool left behind keeps this scope
+        self._result = None  # a task that a tool left behind keeps this call
         super().finish(verdict)
 
 
@@ -137,25 +180,49 @@ def _error_for_reader(result: Any) -> BaseException | None:
     return None
 
 
-def error_handled(answer: object, *, error: BaseException, **_: object) -> None:
-    """An error handler that answers in an agent's place rescues the run, but not the agent handed to."""
+def current_run() -> Run | None:
     run = current.get()
-    if answer is not None and isinstance(run, Run):
-        run.end_delegation(verdict_of(error))
+    return run if isinstance(run, Run) else None
 
 
-def _conversation_id(options: dict[str, Any], state: object) -> object:
-    own = (
+def error_handled(answer: object, _: object, _args: object, kwargs: Any) -> None:
+    """An error handler that answers in an agent's place rescues the run, but not the agent handed to."""
+    if answer is not None and (run := current_run()) is not None:
+        run.end_delegation(verdict_of(kwargs["error"]))
+        run.no_answer, run.is_rescued = None, True
+
+
+def tools_checked(decision: Any, _: object, args: Any, _kwargs: object) -> None:
+    """`tool_use_behavior` can make a failed tool's output the answer. That agent did not recover."""
+    if decision.is_final_output and (run := current_run()) is not None:
+        answer = decision.final_output
+        for result in args[1]:
+            if answer is result.output or (is_a(answer, str) and is_word(result.output, answer)):
+                call_id = field(field(result.run_item, "raw_item"), "call_id")
+                run.no_answer = run.failed_calls.get(call_id)
+                return
+
+
+def _described(agent: object) -> Attributes:
+    return {attr.AGENT_DESCRIPTION: field(agent, "handoff_description") or None}
+
+
+def _pause_key(name: object, waiting: Iterable[Any]) -> object:
+    """Some models number their calls from one, so the ids alone do not tell two pauses apart."""
+    return "openai_agents", name, frozenset((call.call_id, hash(call.arguments)) for call in waiting)
+
+
+def _whose(options: dict[str, Any], state: object, is_outermost: bool) -> Attributes:
+    conversation = (
         options.get("conversation_id")
         or field(state, "_conversation_id")
         or field(options.get("session"), "session_id")
     )
-    if own or current.get() is not None:  # an inner run shares its caller's group, and inherits its id
-        return own or None
-    return field(options.get("run_config"), "group_id") or field(get_current_trace(), "group_id")
-
-
-def acting_agent() -> TrackedStep | None:
-    """The step of the agent for which the SDK is working here."""
-    run = current.get()
-    return run.agent if isinstance(run, Run) else None
+    if not is_outermost:  # an inner run shares its caller's group and metadata
+        return run_attributes(conversation or None)
+    config, trace = options.get("run_config"), get_current_trace()
+    metadata = {**(field(trace, "metadata") or {}), **(field(config, "trace_metadata") or {})}
+    conversation = conversation or field(config, "group_id") or field(trace, "group_id")
+    tags = metadata.get("tags")
+    tags = tags if isinstance(tags, (str, list, tuple)) else None
+    return run_attributes(conversation, metadata.get("user_id"), tags, metadata)

@@ -7,103 +7,120 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-from agents import ToolApprovalItem, UserError
+from agents import AgentOutputSchemaBase, FunctionToolResult, ToolApprovalItem, UserError
 
 from ...conventions import attributes as attr
 from ...core.content import captured
+from ...core.guard import Guard
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.results import TOOL_ERROR, returned_failure, verdict_of_result
+from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, returned_failure, verdict_of_result
 from ...core.steps import Attributes
-from ...core.values import field
-from ...runtime.step import TrackedStep
-from ...runtime.tracker import live
+from ...core.values import field, is_a
 from . import items
-from .runs import Run, acting_agent
-from .scopes import Scope, current, finish_now, guarded, verdict_of
+from .calls import SdkCall, current, verdict_of
+from .runs import Run, current_run
 
 _HAND_OFF_PREFIX = "transfer_to_"
+# The tools that run at the provider, and the conventions' type for each.
 _HOSTED_CALLS = {
-    "mcp_call",
-    "web_search_call",
-    "file_search_call",
-    "code_interpreter_call",
-    "image_generation_call",
+    "mcp_call": "extension",
+    "web_search_call": "extension",
+    "file_search_call": "datastore",
+    "code_interpreter_call": "extension",
+    "image_generation_call": "extension",
 }
 
 # False without a patch that reveals failures. A call that returns text is then no evidence of success.
 sees_failures = False
 
 
-class ToolCall(Scope):
+class ToolCall(SdkCall):
+    span_types: tuple[str, ...] = ("function",)
     # A failure that stands whatever the call returns.
     failure: Verdict | None = None
+    # A failure and the text made of it. It stands if that text is passed on, since a wrapper may retry.
+    handled: tuple[object, Verdict] | None = None
     # The failure that an MCP server flagged in its result.
     flagged: Verdict | None = None
 
-    def __init__(
-        self,
-        agent: TrackedStep,
-        name: object,
-        call: object,
-        target: str | None = None,
-        *,
-        inferred: bool = False,
-    ) -> None:
-        self.awaited = target
-        attributes: Attributes = {
-            attr.CALL_ID: field(call, "call_id"),
-            attr.TARGET: target,
-            attr.INFERRED: inferred or None,
-        }
-        self.step = live.start(Kind.TOOL, name, agent, attributes, captured(items.arguments(call)))
+    def __init__(self, run: Run, name: object, call: object, attributes: Attributes) -> None:
+        self._run, self._call_id = run, field(call, "call_id")
+        attributes = {attr.CALL_ID: self._call_id, attr.TOOL_TYPE: "function", **attributes}
+        here = attr.INFERRED not in attributes
+        super().__init__(run.start(Kind.TOOL, name, attributes, captured(items.arguments(call)), here=here))
 
     def answered(self, output: object) -> None:
         shown = items.tool_output(output)
         self.step.set_output(shown)
+        self.finish(self._verdict_of_output(output, shown))
+
+    def _verdict_of_output(self, output: object, shown: object) -> Verdict:
         if self.handled is not None and _passes_on(output, self.handled[0]):
-            self.failure = self.failure or self.handled[1]
+            return self.failure or self.handled[1]
         verdict = self.failure or verdict_of_result(self.step.name, shown)
-        if verdict is SUCCESS:
-            verdict = self.flagged or (SUCCESS if sees_failures else UNKNOWN)
-        if verdict.failed and isinstance(self.outer, Run):
-            self.outer.failed_outputs.append((output, verdict))
-        self.finish(verdict)
+        return (self.flagged or (SUCCESS if sees_failures else UNKNOWN)) if verdict is SUCCESS else verdict
+
+    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        if error is not None:
+            return self.failure or verdict_of(_unwrapped(error))
+        if (output := field(span_data, "output")) is not None:
+            return self._verdict_of_output(output, items.tool_output(output))
+        return self.failure or self.flagged or (self.handled and self.handled[1]) or None
 
     def raised(self, error: BaseException) -> None:
-        if isinstance(error, UserError) and error.__cause__ and str(error).startswith("Error running tool"):
-            error = error.__cause__
-        self.finish(self.failure or verdict_of(error))
+        self.finish(self.failure or verdict_of(_unwrapped(error)))
 
     def finish(self, verdict: Verdict) -> None:
         cause_is_known = verdict is self.failure
         self.failure = self.handled = self.flagged = None
-        (finish_now if cause_is_known else live.finish)(self.step, verdict)
+        (self.step.finish_now if cause_is_known else self.step.finish)(verdict)
+        verdict = self.step.verdict or verdict  # an agent inside the tool may have had no answer
+        if verdict.failed:
+            self._run.failed_calls[self._call_id] = verdict._replace(exception=None)
+        elif verdict is INTERRUPTED:
+            self._run.is_paused = True
 
 
-def _passes_on(output: object, text: object) -> bool:
-    return output is text or (isinstance(output, str) and isinstance(text, str) and text in output)
+def _unwrapped(error: BaseException) -> BaseException:
+    is_wrapped = isinstance(error, UserError) and str(error).startswith("Error running tool")
+    return error.__cause__ or error if is_wrapped else error
+
+
+def _passes_on(output: Any, text: Any) -> bool:
+    return output is text or (is_a(output, str) and is_a(text, str) and str.__contains__(output, text))
+
+
+def _handing_to(target: str | None, mode: str) -> Attributes:
+    return {attr.TARGET: target, attr.TRANSFER_MODE: mode} if target else {}
 
 
 class FunctionCall(ToolCall):
     """A function tool, an MCP server's tool, or an agent used as a tool."""
 
     def __init__(self, run: Run, options: dict[str, Any]) -> None:
-        tool = options["func_tool"]
-        target = field(field(tool, "_agent_instance"), "name")
-        self._task = options["task_state"] if target else None
-        super().__init__(run.agent, field(tool, "qualified_name") or tool.name, options["tool_call"], target)
+        tool, self._state = options["func_tool"], options["task_state"]
+        attributes = _handing_to(field(field(tool, "_agent_instance"), "name"), attr.RETURN_TO_CALLER)
+        attributes[attr.TOOL_DESCRIPTION] = tool.description or None
+        super().__init__(run, field(tool, "qualified_name") or tool.name, options["tool_call"], attributes)
+
+    def _waits(self) -> bool:
+        """Whether the call, or the agent that it runs, waits for an approval."""
+        return not self._state.in_post_invoke_phase and self.failure is None
+
+    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        return INTERRUPTED if error is None and self._waits() else super().foreseen(span_data, error)
 
     def returned(self, result: Any) -> None:
-        if type(result).__name__ == "FunctionToolResult":  # it was not let run
-            if isinstance(result.run_item, ToolApprovalItem):
+        if is_a(result, FunctionToolResult):  # it was not let run
+            if is_a(result.run_item, ToolApprovalItem):
                 return self.finish(INTERRUPTED)
             result = result.output
-        elif self._task is not None and not self._task.in_post_invoke_phase and self.failure is None:
-            return self.finish(INTERRUPTED)  # its agent is waiting for an approval
+        elif self.step.attribute(attr.TARGET) and self._waits():
+            return self.finish(INTERRUPTED)
         self.answered(result)
 
     def finish(self, verdict: Verdict) -> None:
-        self._task = None
+        self._state = None
         super().finish(verdict)
 
 
@@ -113,10 +130,11 @@ class BuiltInCall(ToolCall):
     def __init__(self, run: Run, options: dict[str, Any]) -> None:
         planned = options.get("call") or options["action"]
         (tool,) = (value for name, value in vars(planned).items() if name.endswith("_tool"))
-        super().__init__(run.agent, tool.name, planned.tool_call)
+        attributes = {attr.TOOL_DESCRIPTION: field(tool, "description") or None}
+        super().__init__(run, tool.name, planned.tool_call, attributes)
 
     def returned(self, item: Any) -> None:
-        if isinstance(item, ToolApprovalItem):
+        if is_a(item, ToolApprovalItem):
             return self.finish(INTERRUPTED)
         if self.failure is None and field(item.raw_item, "status") == "failed":
             self.failure = failure(item.output, TOOL_ERROR)
@@ -126,26 +144,28 @@ class BuiltInCall(ToolCall):
 class HandOff(ToolCall):
     """The tool that makes a hand-off. Its success says nothing about the target, which runs after it."""
 
+    span_types = ("handoff",)
+
     def __init__(self, run: Run, options: dict[str, Any]) -> None:
-        self._run = run
         chosen, *others = options["run_handoffs"]
         target = chosen.handoff.agent_name
         for other in others:
-            lost = other.handoff.agent_name
+            lost = None if other.handoff.agent_name == target else other.handoff.agent_name
             verdict = failure(f"ignored for the hand-off to {target} in the same turn", "handoff_ignored")
-            _infer(
-                run.agent, other.tool_call.name, other.tool_call, verdict, None if lost == target else lost
-            )
+            _infer(run, other.tool_call.name, other.tool_call, verdict, _handing_to(lost, attr.PASS_CONTROL))
         if chosen.handoff.failure_error_function is not None:
             options["run_handoffs"] = [self._listening(chosen), *others]
-        super().__init__(run.agent, chosen.tool_call.name, chosen.tool_call, target)
+        attributes = _handing_to(target, attr.PASS_CONTROL)
+        attributes[attr.TOOL_DESCRIPTION] = chosen.handoff.tool_description or None
+        super().__init__(run, chosen.tool_call.name, chosen.tool_call, attributes)
 
     def _listening(self, planned: Any) -> Any:
         """A copy of a planned hand-off that shows us the exception, which only this function is given."""
         explain = planned.handoff.failure_error_function
 
         def failure_error_function(context: object, error: Exception) -> Any:
-            self.failure = guarded(verdict_of, error)
+            with Guard("reading a hand-off's error"):
+                self.failure = verdict_of(error)
             return explain(context, error)
 
         planned = copy.copy(planned)
@@ -153,18 +173,21 @@ class HandOff(ToolCall):
         planned.handoff.failure_error_function = failure_error_function
         return planned
 
+    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        return super().foreseen(span_data, error) or SUCCESS
+
     def returned(self, result: Any) -> None:
         agent = field(result.next_step, "new_agent")
         if agent is None:
             return self.finish(self.failure or UNKNOWN)
-        self.step.end_attributes[attr.TARGET] = agent.name
+        self.step.hands_to(agent.name)
         self.finish(SUCCESS)
-        self._run.hand_off(agent.name)
+        self._run.hand_off(agent)
 
 
-def _infer(agent: TrackedStep, name: str, call: object, verdict: Verdict, target: str | None) -> None:
+def _infer(run: Run, name: str, call: object, verdict: Verdict, attributes: Attributes) -> None:
     """Record the failure of a call that never ran in this process."""
-    ToolCall(agent, name, call, target, inferred=True).finish(verdict)
+    ToolCall(run, name, call, {**attributes, attr.INFERRED: True}).finish(verdict)
 
 
 def _open_call() -> ToolCall | None:
@@ -172,69 +195,77 @@ def _open_call() -> ToolCall | None:
     return call if isinstance(call, ToolCall) and call.step.verdict is None else None
 
 
-def error_became_text(text: object, *, error: BaseException, **_: object) -> None:
+def error_became_text(text: object, _: object, _args: object, kwargs: Any) -> None:
     if text is not None and (call := _open_call()) is not None:
-        verdict = verdict_of(error)
-        if isinstance(error, asyncio.CancelledError):
+        verdict = verdict_of(kwargs["error"])
+        if isinstance(kwargs["error"], asyncio.CancelledError):
             call.failure = verdict
         else:
             call.handled = (text, verdict)
 
 
-def built_in_failed(_: object, error: BaseException) -> None:
+def built_in_failed(_: object, args: Any, _kwargs: object) -> None:
     if (call := _open_call()) is not None:
-        call.failure = verdict_of(error)
+        call.failure = verdict_of(args[0])
 
 
-def timed_out(_: object, error: Any, *_args: object, **_kwargs: object) -> None:
+def timed_out(_: object, error: Any, *_arguments: object) -> None:
     if (call := _open_call()) is not None and call.step.name.endswith(error.tool_name):
         call.failure = verdict_for(Outcome.CANCELLED, error)
 
 
-def guardrail_ran(output: Any, *_args: object, **_kwargs: object) -> None:
+def guardrail_ran(output: Any, *_: object) -> None:
     if output.behavior["type"] == "reject_content" and (call := _open_call()) is not None:
         call.failure = failure(output.behavior["message"], "guardrail_rejected")
 
 
-def mcp_answered(_: object, *_args: object, result: object, **_kwargs: object) -> None:
+def mcp_answered(_: object, _args: object, kwargs: Any) -> None:
     if (call := _open_call()) is not None:
-        call.flagged = returned_failure(result)
+        call.flagged = returned_failure(kwargs["result"])
 
 
-def rejected(message: str, *, tool_name: str, call_id: str, **options: Any) -> None:
-    verdict = failure(message, "approval_rejected")
+def rejected(message: str, _: object, _args: object, kwargs: Any) -> None:
+    verdict = failure(message, APPROVAL_REJECTED)
     if (call := _open_call()) is not None:
         call.failure = verdict
-    elif (agent := acting_agent()) is not None:  # a resumed run does not start a rejected call
-        target = field(field(options.get("existing_pending"), "tool_origin"), "agent_name")
-        _infer(agent, tool_name, options.get("tool_call") or {"call_id": call_id}, verdict, target)
+    elif (run := current_run()) is not None:  # a resumed run does not start a rejected call
+        target = field(field(kwargs.get("existing_pending"), "tool_origin"), "agent_name")
+        asked = kwargs.get("tool_call") or {"call_id": kwargs["call_id"]}
+        _infer(run, kwargs["tool_name"], asked, verdict, _handing_to(target, attr.RETURN_TO_CALLER))
 
 
-def unknown_tools_answered(answers: list[Any], *, calls: list[Any], **_: object) -> None:
-    for missing, answer in zip(calls, answers, strict=True):
+def unknown_tools_answered(answers: list[Any], _: object, _args: object, kwargs: Any) -> None:
+    for missing, answer in zip(kwargs["calls"], answers, strict=True):
         _unknown_tool(missing.tool_name, missing.tool_call, answer.output)
 
 
-def response_refused(error: Exception, *, response: Any, **_: object) -> None:
+def response_refused(error: BaseException, _: object, _args: object, kwargs: Any) -> None:
     """By default, a call to a tool that does not exist fails the run."""
     named, found, _agent = str(error).removeprefix("Tool ").partition(" not found in agent ")
-    for call in response.output if found else ():
+    for call in kwargs["response"].output if found else ():
         if named in (name := field(call, "name"), f"{field(call, 'namespace')}.{name}"):
             return _unknown_tool(named, call, str(error))
 
 
-def infer_hosted_failures(output: Iterable[object]) -> None:
+def _unknown_tool(name: str, call: object, reason: object) -> None:
+    if (run := current_run()) is not None:
+        target = name.removeprefix(_HAND_OFF_PREFIX) if name.startswith(_HAND_OFF_PREFIX) else None
+        _infer(run, name, call, failure(reason, "unknown_tool"), _handing_to(target, attr.PASS_CONTROL))
+
+
+def answer_was_invalid(_: object, _args: object, kwargs: Any) -> None:
+    """A structured answer that fails validation is a failed call of a tool that is named for its type."""
+    if (run := current_run()) is not None and any(map(items.text, kwargs["new_response"].output)):
+        wanted = kwargs["public_agent"].output_type
+        name = wanted.name() if isinstance(wanted, AgentOutputSchemaBase) else field(wanted, "__name__")
+        _infer(run, name or "final_output", None, verdict_of(kwargs["error"]), {attr.TOOL_TYPE: None})
+
+
+def infer_hosted_failures(run: Run, output: Iterable[object]) -> None:
     """A hosted tool runs at the provider, and shows only as an item of the model's response."""
     for item in output:
-        if (sort := field(item, "type")) in _HOSTED_CALLS:
-            error = field(item, "error")
-            if (error or field(item, "status") == "failed") and (agent := acting_agent()) is not None:
-                call = {"call_id": field(item, "id"), "arguments": items.arguments(item)}
-                name = field(item, "name") or sort.removesuffix("_call")
-                _infer(agent, name, call, failure(error, TOOL_ERROR), None)
-
-
-def _unknown_tool(name: str, call: object, reason: object) -> None:
-    if (agent := acting_agent()) is not None:
-        target = name.removeprefix(_HAND_OFF_PREFIX) if name.startswith(_HAND_OFF_PREFIX) else None
-        _infer(agent, name, call, failure(reason, "unknown_tool"), target)
+        sort = field(item, "type")
+        if sort in _HOSTED_CALLS and ((error := field(item, "error")) or field(item, "status") == "failed"):
+            call = {"call_id": field(item, "id"), "arguments": items.arguments(item)}
+            name = field(item, "name") or sort.removesuffix("_call")
+            _infer(run, name, call, failure(error, TOOL_ERROR), {attr.TOOL_TYPE: _HOSTED_CALLS[sort]})

@@ -1,0 +1,95 @@
+"""What the SDK asks of a model, as attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...conventions import attributes as attr
+from ...conventions.replies import provider_name
+from ...core import settings
+from ...core.content import Message, captured_list, captured_messages
+from ...core.steps import Attributes
+from ...core.values import field
+from . import items
+from .runs import current_run
+
+_OPENAI_MODELS = {"OpenAIResponsesModel", "OpenAIChatCompletionsModel"}
+# These take a name such as `anthropic/claude-sonnet-4`.
+_ROUTING_MODELS = {"LitellmModel", "AnyLLMModel"}
+_PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "frequency_penalty", "presence_penalty", "seed")
+
+
+def model_chosen(model: object, _: object, args: Any, _kwargs: object) -> None:
+    if (run := current_run()) is None:
+        return
+    agent, run_config = args
+    names = (field(model, "model"), field(run_config, "model") or field(agent, "model"))
+    name = next((name for name in names if name and isinstance(name, str)), type(model).__name__)
+    attributes: Attributes = {}
+    if _class_names(model) & _OPENAI_MODELS:
+        client = field(model, "_client")
+        is_azure, url = "AsyncAzureOpenAI" in _class_names(client), field(client, "base_url")
+        attributes[attr.PROVIDER] = provider_name("azure" if is_azure else "openai")
+        attributes[attr.SERVER_ADDRESS] = field(url, "host") or None
+        attributes[attr.SERVER_PORT] = field(url, "port") or (
+            443 if field(url, "scheme") == "https" else None
+        )
+    elif _class_names(model) & _ROUTING_MODELS and "/" in name:
+        attributes[attr.PROVIDER] = provider_name(name.partition("/")[0])
+    run.model = name, attributes
+
+
+def prompt_made(prompt: object, *_: object) -> None:
+    if (run := current_run()) is not None:
+        run.prompt = prompt if settings.current.capture_content else None
+
+
+def captured_prompt(prompt: Any) -> str | None:
+    if prompt is None:
+        return None
+    system = Message("system", prompt.instructions) if prompt.instructions else None
+    return captured_messages(items.for_capture(reversed(prompt.input)), system)
+
+
+def attributes_of(attempt: Callable[[], Any], prompt: Any) -> Attributes:
+    """`attempt` is the SDK's function that calls the model, and its closure has that call's arguments."""
+    cells = dict(zip(attempt.__code__.co_freevars, attempt.__closure__ or (), strict=True))
+    model_settings, schema, tools, handoffs = (
+        cells[name].cell_contents if name in cells else None
+        for name in ("model_settings", "output_schema", "all_tools", "handoffs")
+    )
+    extra = field(model_settings, "extra_args") or {}
+    attributes: Attributes = {}
+    for name in _PARAMETERS:
+        value = extra.get(name, field(model_settings, name))
+        if isinstance(value, (int, float)):
+            attributes[attr.REQUEST_PREFIX + name] = value
+    if schema is not None and not schema.is_plain_text():
+        attributes[attr.OUTPUT_TYPE] = "json"
+    if prompt is not None and prompt.instructions:
+        attributes[attr.SYSTEM_INSTRUCTIONS] = captured_list(
+            [{"type": "text", "content": prompt.instructions}]
+        )
+    if prompt is not None and (tools or handoffs):
+        attributes[attr.TOOL_DEFINITIONS] = captured_list(_definitions(tools or (), handoffs or ()))
+    return attributes
+
+
+def _definitions(tools: Any, handoffs: Any) -> Iterator[dict[str, Any]]:
+    for tool in tools:
+        schema = field(tool, "params_json_schema")
+        sort = tool.name if schema is None else "function"
+        yield {
+            "type": sort,
+            "name": tool.name,
+            "description": field(tool, "description"),
+            "parameters": schema,
+        }
+    for each in handoffs:
+        named = {"type": "function", "name": each.tool_name}
+        yield {**named, "description": each.tool_description, "parameters": each.input_json_schema}
+
+
+def _class_names(value: object) -> set[str]:
+    return {cls.__name__ for cls in type(value).__mro__}
