@@ -139,7 +139,8 @@ def talk(run):
 
 def test_content_is_off_by_default(traces, run):
     talk(run)
-    assert not [value for span in traces.spans for value in span.attributes.values() if "47" in str(value)]
+    texts = [each for span in traces.spans for each in span.attributes.values() if type(each) is not float]
+    assert "47" not in str(texts)
 
 
 def test_captured_content_is_complete_and_redacted(traces, run):

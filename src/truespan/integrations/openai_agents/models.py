@@ -169,7 +169,7 @@ class ModelStream(ModelCall):
     @_reading
     def yielded(self, item: Any) -> None:
         if self._began is not None:
-            self.step.describe({attr.TIME_TO_FIRST_CHUNK: time.perf_counter() - self._began})
+            self.step.describe({attr.TIME_TO_FIRST_CHUNK: round(time.perf_counter() - self._began, 4)})
             self._began = None
         kind, response = field(item, "type"), field(item, "response")
         if kind == "response.completed":

@@ -38,7 +38,7 @@ class _Trace:
 @Guard("pairing a span with its step")
 def _step_for(span: object) -> TrackedStep | None:
     call = current.get()
-    return call and call.step_for(field(span, "span_data") or _Trace)
+    return None if call is None else call.step_for(field(span, "span_data") or _Trace)
 
 
 def starting(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
