@@ -3,6 +3,7 @@
 python -m tests.peers.player PEER LIBRARY SET_UP DIRECTORY PLAY[:MODE]...
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -59,11 +60,11 @@ def set_up(name, peer, library, exporter):
     trace.set_tracer_provider(provider)
     processor = SimpleSpanProcessor(exporter if name == "alone" else truespan.OutcomeSpanExporter(exporter))
     provider.add_span_processor(
-        truespan.DelegationSpanProcessor(processor) if name == "wrapped" else processor
+        truespan.DelegationSpanProcessor(processor) if name in ("wrapped", "together") else processor
     )
     if name == "added":
         provider.add_span_processor(truespan.DelegationSpanProcessor())
-    if name in ("instrument_first", "elsewhere"):
+    if name in ("instrument_first", "elsewhere", "together"):
         truespan.instrument()
     callbacks = start_peer(peer, library, TracerProvider() if name == "elsewhere" else provider)
     if name == "instrument_last":
@@ -78,9 +79,11 @@ def main(peer, library, set_up_name, directory, *plays):
     book = importlib.import_module(f".plays.{library}", __package__)
     exporter = InMemorySpanExporter()
     callbacks = set_up(set_up_name, peer, library, exporter)
+    gc.freeze()
     for play in plays:
         name, _, mode = play.partition(":")
         clean_up = book.play(name, mode, callbacks)
+        gc.collect()  # which closes a stream that its reader left
         Path(directory, play.replace(":", "-")).write_bytes(request_line(exporter.get_finished_spans()))
         assert context.get_value(STEP) is None, f"a step is still current after {play}"
         if clean_up:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from truespan.analysis.audit import audit
+from truespan.conventions.attributes import BY_KIND
 from truespan.conventions.dialects import role_of
 from truespan.conventions.evidence import step_name
 from truespan.files.reader import read_spans
@@ -39,6 +40,26 @@ class Play:
         return sorted(
             (s.scope, s.name, s.parent_id and names.get(s.parent_id, "missing")) for s in self.spans
         )
+
+    @property
+    def tree(self):
+        """The counted steps, as `Traces.tree` draws them, whoever wrote their spans."""
+        children = {}
+        for span in self.spans:
+            children.setdefault(span.parent_id, []).append(span)
+
+        def beneath(parent_id):
+            for span in children.get(parent_id, ()):
+                kind, outcome = (span.attributes.get(f"truespan.{key}") for key in ("kind", "outcome"))
+                if kind and (kind not in ("model", "node") or outcome != "success"):
+                    assert (span.status == "ERROR") == (outcome in ("error", "cancelled")), span.name
+                    name = span.attributes.get(BY_KIND[kind].name) or step_name(span)
+                    name = "scripted" if kind == "model" else name  # Traceloop does not learn it
+                    yield f"{kind} {name} {outcome}", sorted(beneath(span.span_id))
+                else:
+                    yield from beneath(span.span_id)
+
+        return sorted(beneath(""))
 
     @property
     def input_tokens(self):

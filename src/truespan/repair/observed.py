@@ -124,7 +124,12 @@ class ObservedSpan:
             self.repeats.has_tokens_beneath = True
         if not ends_step or self._own is None:
             return None
-        if self._own.is_error and self.repeats and self.repeats.kind in AGENTS and self.repeats.span is None:
+        if (
+            self._own.is_error
+            and self.repeats
+            and self.repeats.kind in AGENTS
+            and self.repeats.writes is Writes.NEVER
+        ):
             self.repeats.gave_up(self._own)
         if step.kind in AGENTS:
             self._end_leaked(entry)
@@ -166,6 +171,9 @@ class ObservedSpan:
         self.step = step
         if self._entry is not None:
             self._entry.step = step
+
+    def repeat(self, step: TrackedStep) -> None:
+        self.repeats = step
 
     def release(self) -> None:
         if self._ended is not None:

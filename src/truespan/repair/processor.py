@@ -296,7 +296,7 @@ def _end_beneath(ended: OpenSpan, verdict: Verdict | None, time_ns: int | None) 
         above = step.parent
         while above is not None and above is not top and not above.detached:
             above = above.parent
-        if above is top or above is None:
+        if above is top:
             _end_step(entry, forced, time_ns)
 
 

@@ -74,6 +74,7 @@ def observe(
     if claim is None:
         identify(step, record, role, is_counted=same_call is None)
     else:
+        step.is_shadowed = True
         claim.plumbing, step.wraps_graph = step, is_shadowed and role is Kind.RUN
     if step.is_counted:
         sampling.warn_if_sampled()

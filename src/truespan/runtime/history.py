@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from ..conventions import attributes as attr
 from ..core.causes import outstanding
@@ -89,7 +89,7 @@ def _may_need_notice(step: TrackedStep) -> bool:
 def _run_ended(run: TrackedStep) -> None:
     for step in run.open_descendants() if run.children else ():
         if step.kind is Kind.DELEGATION and step.is_counted:
-            _attempt(step, run)
+            _attempt(cast(TrackedStep, step), run)
     attempts, run.is_summed_up = run.attempts, True
     if attempts and len(attempts) < _MAX_ATTEMPTS and outstanding(_in_order(attempts)):
         run.describe({attr.HAS_UNRECOVERED_DELEGATION: True})

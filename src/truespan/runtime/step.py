@@ -42,6 +42,8 @@ class TrackedStep(SpanStep):
     holds_work = False
     # For another instrumentation's span around a graph, which that graph's step is about to adopt.
     wraps_graph = False
+    # For another instrumentation's plumbing in a run that an integration follows: it is no parent of ours.
+    is_shadowed = False
     # Whether the library whose span this is records the conventions' metrics itself.
     library_has_metrics = False
     # An open step that waits for a person has not hung.
@@ -112,6 +114,11 @@ class TrackedStep(SpanStep):
                 each.move_to(self)
             plumbing.wraps_graph = False
             plumbing.finish(SUCCESS)
+
+    def share_status_with(self, plumbing: TrackedStep) -> None:
+        plumbing.wraps_graph = False
+        for each in plumbing.observed:
+            each.repeat(self)
 
     def gave_up(self, verdict: Verdict) -> None:
         """This agent has no answer, so returning ends it as this failure. See `core.answers`."""

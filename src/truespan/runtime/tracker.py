@@ -75,6 +75,8 @@ class Tracker:
         if context is None:
             context = otel_context.get_current()
         inside = ambient.current_step(context)
+        while inside is not None and inside.is_shadowed:
+            inside = inside.parent
         if inside is not parent:
             if parent is None or (inside is not None and inside.is_within(parent)):
                 parent = inside

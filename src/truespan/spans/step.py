@@ -38,6 +38,9 @@ class Observed(Protocol):
     def move_to(self, step: Any) -> None:
         """Stand for another step from now on."""
 
+    def repeat(self, step: Any) -> None:
+        """Take this agent's status, as its second span."""
+
     def release(self) -> None:
         """Stop holding an ended span back for a verdict."""
 

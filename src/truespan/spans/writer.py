@@ -99,6 +99,8 @@ class SpanWriter:
         if step.span is None and step.context is not None:
             is_missing = step.writes is Writes.IF_NONE_CAME and not observed
             if is_missing or (verdict.failed and not any(shown)):
+                if step.parent is not None and step.parent.foreign is not None:
+                    step.context = trace.set_span_in_context(step.parent.foreign, step.context)
                 self.start_span(step)
         step.context = step.stand_in = None
 

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from opentelemetry import trace
+
 import truespan
 
 from ...scenarios import SCENARIOS, cast
@@ -11,11 +13,11 @@ from ...scenarios.playing import QUESTION, Run
 
 class _Run(Run):
     def __init__(self, mode, callbacks):
-        super().__init__(mode)
+        super().__init__(mode, trace.get_tracer("application"))
         self.config = {"callbacks": callbacks} if callbacks else {}
 
     def __call__(self, graph, input=QUESTION, config=None, **options):
-        super().__call__(graph, input, {**(config or {}), **self.config}, **options)
+        return super().__call__(graph, input, {**(config or {}), **self.config}, **options)
 
     def stream(self, graph, input, config=None):
         return super().stream(graph, input, {**(config or {}), **self.config})

@@ -62,7 +62,8 @@ def _adopt_earlier_spans(run: RunRecord) -> None:
         and (outer := ambient.step_of_current_span())
         and outer.wraps_graph
     ):
-        run.step.adopt(outer)
+        # Only at the top is that span the parent of the others.
+        (run.step.adopt if run.parent is None else run.step.share_status_with)(outer)
     above = run.parent
     while above is not None:
         if above.step is not None and (plumbing := _unpaired.pop(above, None)) is not None:

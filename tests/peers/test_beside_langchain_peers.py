@@ -1,0 +1,50 @@
+"""Beside a peer, every scenario has its true outcomes, on the peer's own spans."""
+
+import pytest
+
+from ..scenarios import SCENARIOS
+from .support import played
+
+pytestmark = [pytest.mark.peers, pytest.mark.timeout(900)]
+
+PEERS = ("openinference", "traceloop", "otel-genai", "langfuse")
+# One sync and one async mode of each: the modes differ in our callbacks, and not in the pairing.
+PLAYS = tuple(
+    f"{name}:{mode}"
+    for name, scenario in SCENARIOS.items()
+    for mode in [each for each in ("invoke", "astream") if each in scenario.modes] or scenario.modes[:1]
+)
+
+
+def nested(lines):
+    """A scenario's lines as `Play.tree` has them: without the application's spans and healthy nodes."""
+    top, path = [], []
+    for line in lines:
+        del path[(len(line) - len(line.lstrip())) // 2 :]
+        siblings = path[-1] if path else top
+        kind, *_, outcome = line.split()
+        if kind == "span" or (kind in ("node", "model") and outcome == "success"):
+            path.append(siblings)
+        else:
+            siblings.append((line.strip(), []))
+            path.append(siblings[-1][1])
+    return _sorted(top)
+
+
+def _sorted(steps):
+    return sorted((line, _sorted(children)) for line, children in steps)
+
+
+@pytest.mark.parametrize("name", PLAYS)
+@pytest.mark.parametrize("peer", PEERS)
+def test_each_step_is_counted_once_with_its_true_outcome(peer, name):
+    play, scenario = played(peer, "langchain", "together", PLAYS)[name], SCENARIOS[name.partition(":")[0]]
+
+    assert play.tree == nested(scenario.tree)
+    assert play.shape and not play.findings
+    for span in play.spans:
+        assert span.scope != "truespan" or span.status == "ERROR" or is_made_up(span), "a call has two spans"
+
+
+def is_made_up(span):
+    return "truespan.inferred" in span.attributes or "truespan.record" in span.attributes
