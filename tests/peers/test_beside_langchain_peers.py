@@ -31,6 +31,10 @@ def nested(lines):
     return _sorted(top)
 
 
+def flat(steps):
+    return sorted(each for line, children in steps for each in (line, *flat(children)))
+
+
 def _sorted(steps):
     return sorted((line, _sorted(children)) for line, children in steps)
 
@@ -40,7 +44,10 @@ def _sorted(steps):
 def test_each_step_is_counted_once_with_its_true_outcome(peer, name):
     play, scenario = played(peer, "langchain", "together", PLAYS)[name], SCENARIOS[name.partition(":")[0]]
 
-    assert play.tree == nested(scenario.tree)
+    assert flat(play.tree) == flat(nested(scenario.tree))
+    # A failed step for which the peer has no span gets ours, which cannot become the parent of the peer's.
+    if not any(span.scope == "truespan" and not is_made_up(span) for span in play.spans):
+        assert play.tree == nested(scenario.tree)
     assert play.shape and not play.findings
     for span in play.spans:
         assert span.scope != "truespan" or span.status == "ERROR" or is_made_up(span), "a call has two spans"

@@ -30,7 +30,7 @@ from .langchain import markers, messages
 from .replies import unusable_reply
 from .span_record import SpanRecord
 
-FAILURE, PAUSE, HAND_OFF = "failure", "pause", "hand_off"
+FAILURE, PAUSE, HAND_OFF, FALSE_ERROR = "failure", "pause", "hand_off", "false_error"
 
 _TOOL_STATUS = "gen_ai.tool.status"
 _AGENT_NAMES = (attr.AGENT_NAME, "gen_ai.workflow.name")
@@ -68,11 +68,16 @@ def repair_for(span: SpanRecord) -> Repair | None:
     verdict = _proven(span, role_of(span.attributes, span.scope, span.name))
     if verdict is None or shows_as_error(verdict) == (span.status == "ERROR"):
         return None
-    return Repair(what_is_repaired(verdict), verdict)
+    return Repair(what_is_repaired(span, verdict), verdict)
 
 
-def what_is_repaired(verdict: Verdict) -> str:
-    return FAILURE if shows_as_error(verdict) else HAND_OFF if verdict.outcome is Outcome.SUCCESS else PAUSE
+def what_is_repaired(span: SpanRecord, verdict: Verdict) -> str:
+    if shows_as_error(verdict):
+        return FAILURE
+    if verdict.outcome is not Outcome.SUCCESS:
+        return PAUSE
+    raised = verdicts.outcome_of_error(span.attributes, span.exceptions, span.status_message)
+    return HAND_OFF if raised is Outcome.SUCCESS else FALSE_ERROR
 
 
 def step_name(span: SpanRecord, role: Role | None = None) -> str:
@@ -82,6 +87,8 @@ def step_name(span: SpanRecord, role: Role | None = None) -> str:
     if name := verdicts.first_of(attributes, verdicts.NAMES + keys):
         return str(name)
     first, _, rest = span.name.partition(" ")
+    if role in AGENTS and not rest:
+        return first.removeprefix("invoke_")  # Strands gives a swarm or a graph no name
     return rest if rest and (first in _OPERATIONS or first == attributes.get(attr.OPERATION)) else span.name
 
 

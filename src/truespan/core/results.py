@@ -49,9 +49,12 @@ def returned_failure(result: Any) -> Verdict | None:
     return failure(result, TOOL_ERROR) if read("isError") is True else None
 
 
-def verdict_of_result(tool_name: str, result: object) -> Verdict:
-    """The verdict for a tool call that returned. The user's `classify` hook has the last word."""
-    found = returned_failure(result)
+def verdict_of_result(tool_name: str, result: object, found: Verdict | None = None) -> Verdict:
+    """The verdict for a tool call that returned. The user's `classify` hook has the last word.
+
+    `found` is a failure in a form of the framework's own.
+    """
+    found = found or returned_failure(result)
     classify = settings.current.classify
     if classify is not None and not inside_hook.get():
         if is_tool_message(result):

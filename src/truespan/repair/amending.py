@@ -11,6 +11,7 @@ from opentelemetry.trace import StatusCode
 from ..conventions import attributes as attr
 from ..conventions.dialects import DIALECTS
 from ..conventions.evidence import what_is_repaired
+from ..conventions.span_record import record_of
 from ..conventions.verdicts import OUTPUTS, STATUS_KEYS
 from ..core import settings
 from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, inherited, shows_as_error
@@ -59,7 +60,7 @@ def with_verdict(
         for key in STATUS_KEYS:
             attributes.pop(key, None)
         if not verdict.forced:
-            attributes[attr.REPAIRED] = what_is_repaired(verdict)
+            attributes[attr.REPAIRED] = what_is_repaired(record_of(span), verdict)
             attributes[attr.ORIGINAL_STATUS] = status.status_code.name
         status = ending.status_of(verdict)
     elif (
