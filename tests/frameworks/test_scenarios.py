@@ -27,7 +27,7 @@ def test_each_step_has_its_true_outcome(name, set_up, play):
     assert not faults_with_truespan(result), result.tree()
 
 
-@pytest.mark.parametrize("name", map(in_one_worker, FRAMEWORKS))
+@pytest.mark.parametrize("name", [in_one_worker(name) for name in FRAMEWORKS])
 def test_no_run_returns_or_raises_anything_else_than_alone(name):
     alone, ours = (
         {title: (play.answer, play.raised) for title, play in played(name, set_up).items()}
