@@ -122,6 +122,14 @@ SCENARIOS = {
     ),
     "pause": Expected({LEAD: PAUSED, SEND: maybe(PAUSED)}),
     "pause_and_resume": Expected({LEAD: [PAUSED, OK], SEND: [maybe(PAUSED), OK]}),
+    "approval_rejected": Expected(
+        {LEAD: [PAUSED, OK], SEND: [maybe(PAUSED), error(error_type="approval_rejected")]}
+    ),
+    # The researcher fails, `send` pauses the run, and its resume answers.
+    "failure_before_pause": Expected(
+        {LEAD: [PAUSED, OK], ASK: error(), RESEARCHER: error(OVERLOADED), MODEL: error(OVERLOADED)},
+        _RESEARCHER,
+    ),
     "pause_in_sub_agent": Expected({LEAD: PAUSED, ASK: PAUSED, RESEARCHER: PAUSED, SEND: maybe(PAUSED)}),
     "reader_leaves": Expected({LEAD: PAUSED, MODEL: maybe(PAUSED)}),
 }

@@ -26,6 +26,7 @@ class Framework:
     switches: dict
     names: dict
     set_ups: tuple
+    requests: dict
     # Each is SCENARIO:MODE.
     plays: tuple
 
@@ -42,6 +43,7 @@ def _read(path):
                     f"{node.name}:async"
                 ]
     defaults = {"ENVIRONMENT": path.stem, "SWITCHES": {}, "NAMES": {}, "SET_UPS": ("configure", "added")}
+    defaults["REQUESTS"] = {}
     values = (
         ast.literal_eval(literals[key]) if key in literals else value for key, value in defaults.items()
     )
@@ -80,7 +82,8 @@ def _load(stem, framework, log):
     spans = list(read_spans(str(path), unreadable.append)) if path.stat().st_size else []
     assert not unreadable, unreadable
     result = pickle.loads(stem.with_suffix(".pickle").read_bytes())
-    return Play(spans=sorted(spans, key=lambda span: span.start_ns), names=framework.names, log=log, **result)
+    spans.sort(key=lambda span: span.start_ns)
+    return Play(spans=spans, names=framework.names, requests=framework.requests, log=log, **result)
 
 
 def scores(name):

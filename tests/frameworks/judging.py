@@ -18,6 +18,7 @@ _GROUPS = {"run": "agent", "delegation": "agent", "tool": "tool", "model": "mode
 class Play:
     expected: Expected
     names: dict
+    requests: dict
     # In the order of their starts.
     spans: list
     # The names of the spans that started, by id.
@@ -44,6 +45,15 @@ class Play:
         while span := by_id.get(span.parent_id):
             yield span
 
+    def serves_a_call(self, span):
+        """Whether this is a server's outermost step, which is the caller's step seen from the other side."""
+        for each in (span, *self.above(span)):
+            if each is not span and "truespan.kind" in each.attributes:
+                break
+            if each.parent_is_remote:
+                return True
+        return False
+
     def one(self, name):
         (span,) = (span for span in self.spans if _title(span) == name and "truespan.kind" in span.attributes)
         return span
@@ -63,6 +73,11 @@ def faults_alone(play):
     """Failures are ERROR, nothing else is, and no span is missing or left open."""
     faults = [*_run_faults(play), *_span_faults(play)]
     for name, steps in play.wanted.items():
+        if name in play.requests:
+            seen = [span.status for span in play.spans if span.name.startswith(play.requests[name])]
+            if not seen or ("ERROR" in seen) != any(step.failed for step in steps):
+                faults.append(f"{name}: {seen}, not {steps}")
+            continue
         # A wrapper of the same name, such as an agent's workflow, is the same step.
         spans = [span for span in play.spans if _title(span) == name]
         spans = [span for span in spans if not any(_title(each) == name for each in play.above(span))]
@@ -79,6 +94,7 @@ def faults_alone(play):
 def faults_with_truespan(play):
     turn = Turn.from_json(play.turn)
     counted = [span for span in play.spans if span.attributes.get("truespan.kind") in _GROUPS]
+    counted = [span for span in counted if not play.serves_a_call(span)]
     on_spans = [
         (_title(span), _outcome(span), span.status_message, span.attributes.get("error.type"))
         for span in counted
@@ -166,9 +182,12 @@ def _status_faults(play, counted):
         if failed and not (span.status_message and span.attributes.get("error.type")):
             yield f"{span.name} lacks a reason or an error type"
         if _title(span).startswith("agent"):
-            beneath = [
-                s for s in counted if _outcome(s) in FAILURES and any(a is span for a in play.above(s))
-            ]
+            # A resumed run takes over the failures of the paused one.
+            paused = (s for s in counted if _outcome(s) == "interrupted" and s.end_ns <= span.start_ns)
+            is_run = span.attributes["truespan.kind"] == "run"
+            tops = {span.span_id, *(s.span_id for s in paused if is_run and _title(s) == _title(span))}
+            failed_spans = (s for s in counted if _outcome(s) in FAILURES)
+            beneath = [s for s in failed_spans if any(a.span_id in tops for a in play.above(s))]
             true = len(beneath), sum(s.attributes["truespan.kind"] == "delegation" for s in beneath)
             said = tuple(span.attributes.get(f"truespan.failed_{key}", 0) for key in ("steps", "delegations"))
             if said != true:

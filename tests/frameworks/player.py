@@ -37,7 +37,9 @@ class Starts(SpanProcessor):
         self.names = {}
 
     def on_start(self, span, parent_context=None):
-        self.names[f"{span.context.span_id:016x}"] = span.name
+        self.names[f"{span.context.span_id:016x}"] = "".join(
+            span.name
+        )  # it can be a member of the framework's enum
 
     def force_flush(self, timeout_millis=0):
         return True

@@ -4,6 +4,7 @@
     SWITCHES = {"NO_GCE_CHECK": "true"}          # variables that turn its telemetry off
     NAMES = {"tool ask": "tool researcher"}      # optional: a cast member that the framework names itself
     SET_UPS = ("configure", "added", "beside")   # optional; the first two by default
+    REQUESTS = {"tool lookup": ("MCP send",)}    # optional: alone, spans so named stand for this step
 
     def trace_alone(provider): ...               # turn on its own tracing, or the best that exists
 
