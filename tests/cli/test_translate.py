@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import os
 import re
@@ -9,7 +10,7 @@ import time
 
 import pytest
 
-from truespan.cli import main, output
+from truespan.cli import main, output, progress
 
 from ..streams.support import FIXTURES
 from ..streams.test_progress import CALL, DONE, START, result
@@ -22,6 +23,10 @@ SAMPLES = {
 }
 LINES = [json.dumps(event) + "\n" for event in (START, CALL, result(False, "rate limit exceeded"), DONE)]
 STEPS = [("execute_tool search", "error", "rate limit exceeded"), ("invoke_agent lead", "success", None)]
+UNNAMED_GRAPH = [
+    {"event": "on_chain_start", "run_id": "g", "name": "LangGraph", "parent_ids": []},
+    {"event": "on_chain_start", "run_id": "n", "name": "plan", "parent_ids": ["g"], "tags": ["graph:step:1"]},
+]
 
 SAVED = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
@@ -189,6 +194,37 @@ def test_bad_usage_is_named_and_the_input_is_safe(translate, tmp_path, options, 
 
     assert code == 2 and message in messages
     assert (tmp_path / "run.jsonl").read_text() == "".join(LINES)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_work_shows_progress_only_on_a_terminal(translate, monkeypatch, is_terminal):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", stderr := io.StringIO())
+    stderr.isatty = lambda: is_terminal
+
+    translate([LINES[0], *[json.dumps({"kind": "token", "run": "r1", "text": "x" * 1000}) + "\n"] * 1200])
+
+    assert ("read 1 MB (" in stderr.getvalue()) is is_terminal
+    assert ("\r\x1b[K" in stderr.getvalue()) is is_terminal
+
+
+@pytest.mark.parametrize(
+    ("event", "name"),
+    [
+        ({"type": "RUN_STARTED", "runId": "r1"}, "support"),
+        ({"kind": "token", "run": "r1"}, "support"),
+        ({"truespan": 1, "event": "started", "id": 1, "kind": "run"}, "support"),
+        (UNNAMED_GRAPH, "support"),
+        (START, "lead"),
+    ],
+)
+def test_the_name_option_is_for_a_run_that_has_none(translate, event, name):
+    assert translate(json.dumps(event), "--name", "support")[1][-1] == (
+        f"invoke_agent {name}",
+        "unknown",
+        None,
+    )
 
 
 def test_spans_go_to_an_endpoint(translate, receiver):

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 from dataclasses import replace
+from datetime import datetime, timezone
 
 import pytest
 from google.protobuf.json_format import MessageToDict
@@ -17,7 +18,9 @@ from opentelemetry.trace import StatusCode, set_span_in_context
 
 from truespan.analysis.audit import audit
 from truespan.console.tree import for_drawing
+from truespan.conventions.evidence import repair_for
 from truespan.conventions.span_record import record_of
+from truespan.export.journal.records import HEADER, line_of
 from truespan.export.otlp_json import request_line
 from truespan.files.reader import read_spans
 from truespan.files.records import InputError
@@ -83,6 +86,26 @@ def jaeger_download():
     return {"data": [{"traceID": spans[0]["traceID"], "spans": spans, "processes": {}}], "errors": None}
 
 
+def flat(each, time=int):
+    return {
+        "trace_id": each.trace_id,
+        "span_id": each.span_id,
+        "parent_span_id": each.parent_id or None,
+        "name": each.name,
+        "start_time": time(each.start_ns),
+        "end_time": time(each.end_ns),
+        "attributes": each.attributes,
+        "scope": {"name": each.scope},
+        "status": {"code": each.status, "description": each.status_message},
+        "span_events": [{"event_name": name, "attributes": dict(fields)} for name, fields in each.events],
+    }
+
+
+def date(time_ns):
+    return f"{datetime.fromtimestamp(time_ns // 10**9, timezone.utc):%Y-%m-%dT%H:%M:%S}.{time_ns % 10**9:09}Z"
+
+
+FLAT = [flat(record_of(each)) for each in SPANS]
 OLD_KEYS = {
     "resourceSpans": "batches",
     "scopeSpans": "instrumentationLibrarySpans",
@@ -113,6 +136,21 @@ FORMS = {
     "Tempo's second API": lines({"trace": PROTOBUF, "metrics": {}}),
     "Jaeger's API": lines(*({"result": each} for each in HALVES)),
     "Jaeger's download": json.dumps(jaeger_download(), indent=4),
+    "a flat list": json.dumps(FLAT, indent=2),
+    "a flat list in an object": lines({"spans": FLAT}),
+    "flat lines with dates": lines(*(flat(record_of(each), date) for each in SPANS)),
+    "flat lines with microseconds": lines(*(flat(record_of(each), lambda ns: ns // 1000) for each in SPANS)),
+    "flat lines with the status beside the name": lines(
+        *(
+            {
+                **each,
+                "status": None,
+                "status_code": each["status"]["code"],
+                "status_message": each["status"]["description"],
+            }
+            for each in FLAT
+        )
+    ),
     "the SDK's console exporter": "\n".join(each.to_json() for each in SPANS),
 }
 
@@ -172,6 +210,10 @@ def test_damage_is_reported_by_its_line_and_the_rest_is_read(read, damage, messa
         (lines([{"traceId": "1", "id": "1"}]), "Zipkin"),
         (lines({"data": None, "errors": [{"code": 404}]}), "an error reply"),
         (lines({"traces": [{"traceID": "1"}]}), "search results"),
+        (lines({"data": [{"id": "1", "htmlPath": "/t/1", "observations": ["2"]}]}), "fetch each trace"),
+        (lines({"run_type": "chain", "trace_id": "1", "start_time": "2026"}), "LangSmith .record the run"),
+        (lines({"TraceId": "1"}), "file exporter writes OTLP JSON"),
+        (HEADER + line_of(["O", 1]), "journal .give its directory to truespan recover"),
         (encode_spans(SPANS).SerializeToString(), "protobuf"),
     ],
     ids=lambda value: str(value)[:20],
@@ -179,6 +221,53 @@ def test_damage_is_reported_by_its_line_and_the_rest_is_read(read, damage, messa
 def test_a_file_of_the_wrong_kind_is_named(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def observation(id, type, name, parent=None, **fields):
+    times = {"startTime": "2026-03-01T10:00:00.250Z", "endTime": "2026-03-01T10:00:01Z"}
+    return {
+        "id": id,
+        "traceId": "t-1",
+        "type": type,
+        "name": name,
+        "parentObservationId": parent,
+        **times,
+        **fields,
+    }
+
+
+OBSERVATIONS = [
+    observation("o-1", "AGENT", "lead", level="WARNING", statusMessage="slow"),
+    observation("o-2", "TOOL", "lookup", "o-1", level="ERROR", statusMessage="not found"),
+    observation("o-3", "TOOL", "book", "o-1", output=ERROR_MESSAGE, metadata='{"attributes": {"rows": "3"}}'),
+    observation("o-4", "GENERATION", "reply", "o-1", model="small", usageDetails={"input": 7}, endTime=None),
+]
+LANGFUSE_TRACE = {"id": "t-1", "userId": "ann", "sessionId": "chat-1", "observations": OBSERVATIONS}
+LANGFUSE = {"trace": LANGFUSE_TRACE, "observations": OBSERVATIONS}
+
+
+@pytest.mark.parametrize("export", [LANGFUSE, LANGFUSE_TRACE, {"data": OBSERVATIONS}, OBSERVATIONS])
+def test_each_of_langfuse_s_observations_is_one_span_with_its_level_as_status(read, export):
+    spans, problems = read(json.dumps(export, indent=2))
+
+    assert [(each.name, each.parent_id, each.status, each.status_message) for each in spans] == [
+        ("lead", "", "UNSET", ""),
+        ("lookup", "o-1", "ERROR", "not found"),
+        ("book", "o-1", "UNSET", ""),
+        ("reply", "o-1", "UNSET", ""),
+    ]
+    assert (spans[0].end_ns - spans[0].start_ns, spans[3].end_ns, problems) == (750 * 10**6, 0, [])
+
+
+def test_langfuse_s_download_keeps_its_user_usage_attributes_and_evidence(read):
+    (lead, _, book, reply), _ = read(lines(LANGFUSE))
+
+    assert (lead.attributes["user.id"], lead.attributes["gen_ai.conversation.id"]) == ("ann", "chat-1")
+    assert (reply.attributes["gen_ai.request.model"], reply.attributes["gen_ai.usage.input_tokens"]) == (
+        "small",
+        7,
+    )
+    assert (book.attributes["rows"], repair_for(book).verdict.reason) == ("3", "not found")
 
 
 def places(value):
@@ -196,6 +285,8 @@ SHAPES = [
     request(span("lookup", 1, 2, {**TOOL, RESULT: ERROR_MESSAGE, "error.type": "x"}, raised="KeyError")),
     request(span("task", 1, 2, {"truespan.kind": "delegation", "truespan.outcome": "unknown"}, code=2)),
     jaeger_download(),
+    LANGFUSE,
+    FLAT[0],
     json.loads(SPANS[0].to_json()),
 ]
 

@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import sys
+import tarfile
 import threading
 import zipfile
 
@@ -65,19 +66,17 @@ def read(tmp_path, monkeypatch):
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_every_framing_in_every_encoding_gives_the_same_records(read, monkeypatch, framing):
     for name, encode in ENCODINGS.items():
-        for chunk_bytes in (1, 7, 1 << 18):
-            monkeypatch.setattr(source, "_CHUNK_BYTES", chunk_bytes)
+        for piece in (7, 1 << 20):
+            monkeypatch.setattr(source, "_PIECE", piece)
             records, reports = read(encode(FRAMINGS[framing]))
-            assert ([value for _, value in records], reports) == (RECORDS, []), (name, chunk_bytes)
+            assert ([value for _, value in records], reports) == (RECORDS, []), (name, piece)
 
 
 def test_records_carry_the_number_of_their_first_line(read):
     assert [line for line, _ in read("\r\n".join(["", LINES[0], "", INDENTED[1], LINES[2]]))[0]] == [2, 4, 13]
 
 
-@pytest.mark.parametrize(
-    "noise", ["[INFO] ready", "[12:00] x", "42", "{'a': 1}", '{"a": [1,', '{"a":', "\0\0"]
-)
+@pytest.mark.parametrize("noise", ["[INFO] ready", "[12:00] x", "42", "{'a': 1}", '{"a": [1,', '{"a":'])
 @pytest.mark.parametrize("prefix", ["", "data: "])
 @pytest.mark.parametrize("place", [0, 2, 4])
 def test_a_line_that_is_no_record_is_reported_by_number_and_the_rest_is_read(read, noise, prefix, place):
@@ -119,10 +118,22 @@ def test_cut_off_gzip_gives_what_came_before(read):
     assert reports == ["in: the gzip data is cut off; what came before was read"]
 
 
-def test_a_legacy_encoding_is_read_and_reported(read):
-    records, reports = read('{"name": "café €"}'.encode("cp1252"))
-    assert records == [(1, {"name": "café €"})]
-    assert "Windows-1252" in reports[0]
+def test_a_cut_off_gzip_gives_the_elements_of_an_array_on_one_line(read):
+    records, _ = read(gzip.compress(FRAMINGS["array"].encode(), 0)[:-30])
+    assert [value for _, value in records] == RECORDS[:3]
+
+
+def test_bytes_that_do_not_decode_are_replaced_and_their_line_is_reported(read):
+    records, reports = read('{"name": "tea"}\n{"name": "café"}'.encode("cp1252"))
+    assert records == [(1, {"name": "tea"}), (2, {"name": "caf\ufffd"})]
+    assert reports == ["in line 2: has bytes that are not utf-8, or U+FFFD"]
+
+
+def tarred():
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        (member := tarfile.TarInfo("run.jsonl")).size = len(CLEAN.encode())
+        archive.addfile(member, io.BytesIO(CLEAN.encode()))
+    return data.getvalue()
 
 
 def zipped():
@@ -140,7 +151,8 @@ def zipped():
         (gzip.compress(b""), "is empty"),
         (zipped(), "zip archive"),
         (b"%PDF-1.7\n", "a PDF"),
-        (pickle.dumps(RECORDS, 4), "pickle"),
+        (tarred(), "tar or zip archive"),
+        (pickle.dumps(RECORDS, 4), "binary data"),
         (b"\n\x8a\x01\n\x1c\n\x1a\n\x0cservice.name\x12\n", "protobuf"),
         (random.Random(1).randbytes(500), "binary data"),
         (b"\x1f\x8b" + b"x" * 20, "gzip data is damaged"),
@@ -194,11 +206,17 @@ def pipe(monkeypatch):
 
 
 @pytest.mark.timeout(60)
-@pytest.mark.parametrize("form", ["{}\n", "{}\r", "{}", "data: {}\n", "[{}"])
+@pytest.mark.parametrize("form", ["{}\n", "{}\r\n", "data: {}\n", "[{},\n"])
 def test_a_record_on_a_pipe_comes_out_without_a_wait_for_the_next(pipe, form):
     records = read_records("-", print)
     pipe.write(form.format(LINES[0]).encode())
     assert next(records) == (1, RECORDS[0])
+
+
+@pytest.mark.timeout(60)
+def test_an_indented_record_on_a_pipe_comes_out_without_a_wait(pipe):
+    pipe.write(INDENTED[0].encode() + b"\n")
+    assert next(read_records("-", print)) == (1, RECORDS[0])
 
 
 @pytest.mark.timeout(60)
@@ -213,14 +231,3 @@ def test_a_large_record_on_a_pipe_comes_out_without_a_wait(pipe):
     record = {"a": "x" * 3_000_000}
     threading.Thread(target=pipe.write, args=[json.dumps(record).encode() + b"\n"]).start()
     assert next(read_records("-", print)) == (1, record)
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_long_work_shows_progress_only_on_a_terminal(read, monkeypatch, is_terminal):
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(source, "_PROGRESS_SECONDS", 0)
-    monkeypatch.setattr(sys, "stderr", stderr := io.StringIO())
-    stderr.isatty = lambda: is_terminal
-    read(CLEAN * 8000)
-    assert ("read 1 MB (" in stderr.getvalue()) is is_terminal
-    assert stderr.getvalue().endswith("\x1b[K") is is_terminal

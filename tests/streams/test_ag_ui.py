@@ -25,6 +25,8 @@ PYDANTIC_AI = event(
     encryptedValue=json.dumps({"pydantic_ai": {"outcome": "failed"}}),
 )
 SNAPSHOT = event("MESSAGES_SNAPSHOT", messages=[{"role": "tool", "toolCallId": "c1", "error": "not found"}])
+PAUSE = event("CUSTOM", name="on_interrupt", value="Go on?")
+LEAVES_CALL = {**DONE, "outcome": {"type": "success", "pendingToolCallIds": ["c1", "other"]}}
 
 
 def ends(outcome):
@@ -46,13 +48,17 @@ def ends(outcome):
         ),
         pytest.param([RESULT, event("RUN_ERROR", message="down")], "error", "unknown", id="a later failure"),
         pytest.param([ends("interrupt")], "interrupted", "interrupted", id="interrupt"),
+        pytest.param([PAUSE, DONE], "interrupted", "interrupted", id="ag-ui-langgraph's pause"),
+        pytest.param([{**PAUSE, "name": "progress"}, DONE], "success", "unknown", id="another custom event"),
+        pytest.param([PAUSE, event("RUN_ERROR", message="down")], "error", "error", id="a pause that fails"),
+        pytest.param([LEAVES_CALL], "success", "interrupted", id="a pending call"),
         pytest.param([ends("cancelled")], "interrupted", "interrupted", id="cancelled"),
         pytest.param([ends("postponed")], "unknown", "unknown", id="an outcome that we do not know"),
         pytest.param([], "unknown", "unknown", id="the stream stops"),
     ],
 )
 def test_a_result_is_no_evidence_of_success(rest, run, tool):
-    assert translated([START, *CALL, *rest]).tree() == [f"run r1 {run}", f"  tool search {tool}"]
+    assert translated([START, *CALL, *rest]).tree() == [f"run agent {run}", f"  tool search {tool}"]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +77,7 @@ def test_a_subagent_is_a_delegation_under_the_call_that_carries_it(end, outcome)
     )
 
     assert traces.tree() == [
-        "run r1 success",
+        "run agent success",
         "  tool search unknown",
         f"    delegation researcher {outcome}",
         f"      tool crawl {'unknown' if outcome == 'success' else outcome}",
@@ -82,7 +88,7 @@ def test_a_subagent_is_a_delegation_under_the_call_that_carries_it(end, outcome)
 def test_the_classify_hook_can_read_a_result(traces):
     truespan.instrument(classify=lambda name, result: "success")
 
-    assert translated([START, *CALL, RESULT, DONE]).tree() == ["run r1 success", "  tool search success"]
+    assert translated([START, *CALL, RESULT, DONE]).tree() == ["run agent success", "  tool search success"]
 
 
 @pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
@@ -104,4 +110,41 @@ def test_snake_case_keys_are_read_too():
         event("TOOL_CALL_START", tool_call_id="c", tool_call_name="search"),
     ]
 
-    assert translated(events).tree() == ["run r1 unknown", "  tool search unknown"]
+    assert translated(events).tree() == ["run agent unknown", "  tool search unknown"]
+
+
+def test_a_pause_does_not_carry_over_to_the_next_run():
+    assert translated([START, PAUSE, DONE, START, DONE]).tree() == [
+        "run agent interrupted",
+        "run agent success",
+    ]
+
+
+@pytest.mark.parametrize(("error", "reason"), [("error", "card declined"), ("timed out", "timed out")])
+def test_a_message_that_is_only_flagged_has_its_text_for_a_reason(error, reason):
+    message = {"role": "tool", "toolCallId": "c1", "content": "card declined", "error": error}
+
+    traces = translated([START, *CALL, RESULT, {**SNAPSHOT, "messages": [message]}, DONE])
+
+    assert traces.one("search").status.description == reason
+
+
+def test_usage_is_summed_over_the_models_with_its_cache_tokens():
+    usage = [{"inputTokens": 30, "cachedInputTokens": 20}, {"inputTokens": 4, "cacheWriteInputTokens": 3}]
+
+    (run,) = translated([START, {**DONE, "usage": usage}]).steps
+
+    assert {key: value for key, value in run.attributes.items() if "usage" in key} == {
+        "gen_ai.usage.input_tokens": 34,
+        "gen_ai.usage.cache_read.input_tokens": 20,
+        "gen_ai.usage.cache_write.input_tokens": 3,
+    }
+
+
+def test_a_call_s_arguments_are_captured_from_their_pieces(traces):
+    truespan.instrument(capture_content=True)
+    pieces = [event("TOOL_CALL_ARGS", toolCallId="c1", delta=each) for each in ('{"q": ', '"acme"}')]
+
+    search = translated([START, CALL[0], *pieces, CALL[1], LEAVES_CALL]).one("search")
+
+    assert search.attributes["gen_ai.tool.call.arguments"] == '{"q": "acme"}'

@@ -66,3 +66,10 @@ def test_runs_may_interleave_and_share_call_ids():
 
 def test_a_failure_survives_the_loss_of_every_start():
     assert translated([result(False), DONE]).tree() == ["run unknown success", "  tool unknown error"]
+
+
+@pytest.mark.parametrize("success", [True, False])
+def test_an_empty_output_was_not_captured_and_has_no_size(success):
+    search = translated([START, CALL, result(success, ""), DONE]).one("search")
+
+    assert "truespan.output.size" not in search.attributes

@@ -37,6 +37,13 @@ def test_an_event_may_be_text_bytes_or_a_model(form):
     assert translated([form(event) for event in EVENTS]).tree() == TREE
 
 
+@pytest.mark.parametrize("pieces", [lambda text: [text], str.splitlines, lambda text: text.splitlines(True)])
+def test_a_server_sent_event_may_have_several_data_lines_fed_together_or_apart(pieces):
+    events = ("data: " + json.dumps(event, indent=1).replace("\n", "\r\ndata: ") for event in EVENTS)
+
+    assert translated(pieces("\r\n\r\n".join(events))).tree() == TREE
+
+
 def test_each_span_is_exported_as_it_closes_with_its_arrival_times(traces):
     with truespan.translate() as stream:
         stream.feed(START)

@@ -1,4 +1,4 @@
-"""How `show` and `audit` take their input."""
+"""How `show`, `audit` and `report` take their input."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import argparse
 from collections.abc import Iterator
 
 from ..conventions.span_record import SpanRecord
-from ..files.reader import read_spans
+from ..files.reader import EXPECTED, read_spans
 from ..files.records import InputError
 from .errors import CommandError, complain
+from .progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="OTLP JSON or Jaeger's JSON; - is standard input")
+    parser.add_argument("file", metavar="FILE", help=f"{EXPECTED}; - is standard input")
 
 
 class Input:
@@ -24,9 +25,9 @@ class Input:
         self.problems = 0
 
     def __iter__(self) -> Iterator[SpanRecord]:
-        has_spans = False
+        has_spans, progress = False, Progress()
         try:
-            for span in read_spans(self._path, self._report):
+            for span in read_spans(self._path, self._report, progress.show):
                 has_spans = True
                 yield span
         except InputError as error:
@@ -34,6 +35,8 @@ class Input:
             self.problems += 1
             if not has_spans:
                 self.raise_if_failed()
+        finally:
+            progress.clear()
 
     def raise_if_failed(self) -> None:
         if self._failure is not None:

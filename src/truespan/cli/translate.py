@@ -25,6 +25,7 @@ from ..streams.timing import Clock
 from ..streams.translator import Translator, context_of
 from . import output
 from .errors import FAILED, CommandError, complain, raise_if_unprinted
+from .progress import Progress
 from .screen import Screen
 
 _MAX_REPORTS = 1000
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("stream", metavar="STREAM", help=f"{EXPECTED}; - is standard input")
     output.add_arguments(parser)
     parser.add_argument("--traceparent", metavar="HEADER", help="put the runs under this W3C traceparent")
+    parser.add_argument("--name", metavar="NAME", help="the name of a run whose stream gives none")
     parser.epilog = "FILE is replaced. With no destination, each trace is printed as a tree."
 
 
@@ -48,14 +50,14 @@ def run(arguments: argparse.Namespace) -> int:
     sampler = None if os.environ.get("OTEL_TRACES_SAMPLER") else ALWAYS_ON
     provider = output.new_provider(sampler, {})
     clock, reports, tally = Clock(is_pipe(path)), _Reports(), _Tally()
-    translator = Translator(input_name(path), reports.add, provider, context, clock)
+    translator = Translator(input_name(path), reports.add, provider, context, clock, run_name=arguments.name)
     outputs: list[output.Output] = []
-    screen = Screen(sys.stdout)
+    screen, progress = Screen(sys.stdout), Progress()
     gc.set_threshold(20_000)  # parsing makes many objects, and few of them are in cycles
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         # An input of the wrong kind must not cost the user what is in the output file.
-        records = translator.open(path)
+        records = translator.open(path, progress.show)
         exporters = output.open_exporters(arguments)
         for name, exporter in exporters.items():
             each = {name: exporter}
@@ -72,6 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
     except InputError as error:
         raise CommandError(str(error)) from None
     finally:
+        progress.clear()
         translator.close()
         signal.signal(signal.SIGTERM, previous)
         provider.shutdown()

@@ -1,71 +1,70 @@
-"""Names what an input of the wrong kind looks like."""
+"""Names what an input of the wrong kind looks like, and what to do with it."""
 
 from __future__ import annotations
 
 import re
 
-_SIGNATURES = {
-    b"PK\x03\x04": "a zip archive or an Office document",
-    b"%PDF-": "a PDF",
-    b"\x89PNG": "a PNG image",
-    b"\xff\xd8\xff": "a JPEG image",
-    b"GIF8": "a GIF image",
-    b"BZh9": "a bzip2 archive (unpack it first)",
-    b"\xfd7zXZ": "an xz archive (unpack it first)",
-    b"\x28\xb5\x2f\xfd": "a Zstandard archive (unpack it first)",
-    b"7z\xbc\xaf": "a 7-Zip archive (unpack it first)",
-    b"\xd0\xcf\x11\xe0": "an Office document",
-    b"SQLite format 3": "an SQLite database",
-    b"PAR1": "a Parquet file",
-    b"\x80\x04\x95": "a Python pickle",
-    b"\x80\x05\x95": "a Python pickle",
-    b"\x7fELF": "a program",
-    b"{\\rtf": "an RTF document (save it as plain text)",
-}
-# An OTLP request opens with field 1, which holds field 1 or 2. The Collector's files put a length first.
-_PROTOBUF = re.compile(rb"(?:\0...)?\n[\x80-\xff]{0,4}[^\x80-\xff][\n\x12]", re.DOTALL)
-_CONTROL = re.compile(rb"[\0-\x06\x0e-\x19]")
-_RECORD = re.compile(rb'\n(?:data: ?)?\{"\w+"')
-_MARKUP = re.compile(r"\s*<(?:(!doctype html|html|head|body)|\?xml)", re.IGNORECASE)
+_ARCHIVE = "a tar or zip archive (unpack it first)"
+_PAGE = "an HTML page or XML"
+_EVENTS = "lifecycle events (turn them into spans with truespan translate)"
+_TRACES = "which is already traces (try truespan show)"
+_SEARCH = "a list of search results (fetch each trace by its id)"
 
-_TEXTS = (
-    (r"\[?\{'", "Python's repr of dicts (write each with json.dumps, not print)"),
-    (r"\[?\{\s*\w+:|\[object Object\]", "JavaScript's console.log of objects (use JSON.stringify)"),
-    (r"\[?\{\s*[“”]", "JSON whose quotes a word processor has curled"),
-    (r'"\{\\"', "JSON that was encoded twice"),
-    (r"(?:data|event):", "server-sent events that hold no JSON objects"),
-    (r"\{|\[\s*\{", "damaged or cut-off JSON"),
-    (r'\[\s*(?:[\["]|-?[\d.]+\s*[,\]]|null|true|false)', "a JSON array that holds no objects"),
-    (r"<", "HTML or XML"),
-    (r"version https://git-lfs", "a Git LFS pointer (run git lfs pull)"),
-    (r"\[?(?:\d{4}-\d\d-\d\d|\d\d:\d\d|INFO|DEBUG|WARN|ERROR|Traceback)", "a log"),
-    (r"[^\n,;\t]*[,;\t]\S[^\n]*\n[^\n]*[,;\t]", "a CSV table"),
-    (r"---|[\w-]+:(?: .*)?\n", "YAML"),
+# These are refused before any line is read, since they can hold lines of JSON.
+MAY_QUOTE_JSON = (_ARCHIVE, _PAGE)
+
+# A pattern that the input's text begins with, or keys that one of its JSON objects has.
+_KINDS: tuple[tuple[str | set[str], str], ...] = (
+    (r"PK\x03\x04|(?s:.{257})ustar *\0", _ARCHIVE),
+    (r"\s*<(?i:!doctype|html|head|body|\?xml)", _PAGE),
+    (
+        r"truespan-journal \d",
+        "a truespan journal (give its directory to truespan recover or truespan running)",
+    ),
+    (r"%PDF-", "a PDF"),
+    (r"(?s)(?:\0...)?\n.{1,4}[\n\x12].*[\0-\x06\x0e-\x19]", "binary protobuf (export JSON instead)"),
+    (r"(?s).*[\0-\x06\x0e-\x19]", "binary data (of compressed files, only gzip is read)"),
+    (r"\s*\[?\{'", "Python's repr of dicts (write each with json.dumps, not print)"),
+    (r"\s*\[?\{\s*\w+:", "JavaScript's console.log of objects (use JSON.stringify)"),
+    (r"\s*(?:\[\s*)?\{", "damaged or cut-off JSON"),
+    (r'\s*\[\s*(?:[\["]|-?[\d.]+\s*[,\]])', "a JSON array that holds no objects"),
+    (r"\s*\[?(?:\d{4}-\d\d-\d\d|INFO|DEBUG|WARN|ERROR)", "a log"),
+    (r"[^\n,;\t]*[,;\t]\S.*\n.*[,;\t]", "a CSV table"),
+    ({"resourceSpans"}, f"OTLP JSON, {_TRACES}"),
+    ({"batches"}, f"Tempo's JSON, {_TRACES}"),
+    ({"traceID", "spans"}, f"Jaeger's JSON, {_TRACES}"),
+    ({"htmlPath"}, _SEARCH),
+    ({"traces"}, _SEARCH),
+    ({"traceId", "startTime", "type"}, f"Langfuse's JSON, {_TRACES}"),
+    ({"span_id"}, f"a list of spans, {_TRACES}"),
+    ({"resourceLogs"}, "OTLP logs"),
+    ({"resourceMetrics"}, "OTLP metrics"),
+    ({"traceId", "id"}, "Zipkin's JSON (a Collector's zipkin receiver and file exporter make it OTLP JSON)"),
+    ({"run_type"}, "runs exported from LangSmith (record the run with truespan.configure(output=FILE))"),
+    ({"choices"}, "a model's chat completions"),
+    ({"ops"}, "LangChain's astream_log (record astream_events instead)"),
+    ({"event", "data"}, _EVENTS),
+    ({"event", "truespan"}, _EVENTS),
+    ({"type", "runId"}, _EVENTS),
+    ({"kind", "run"}, _EVENTS),
+    ({"messages"}, "a conversation or a graph's state (record astream_events instead)"),
+    ({"level"}, "a JSON log"),
+    ({"error"}, "an error reply"),
+    ({"errors"}, "an error reply"),
 )
 
 
-def known_binary(head: bytes) -> str | None:
-    """What the first bytes announce, if it is not text."""
-    if head[257:262] == b"ustar":
-        return "a tar archive (unpack it first)"
-    return next((kind for signature, kind in _SIGNATURES.items() if head.startswith(signature)), None)
+def kind_of(text: str) -> str | None:
+    return next((kind for sign, kind in _KINDS if isinstance(sign, str) and re.match(sign, text)), None)
 
 
-def other_binary(head: bytes) -> str | None:
-    """For bytes that are not UTF-16 or UTF-32. JSON with some damage in it is left to the parser."""
-    if _CONTROL.search(head) is None or b'{"' in head[:8]:
+def kind_of_record(record: object) -> str | None:
+    """By its keys, or else by those of an object just inside it, since APIs wrap what they return."""
+    if not isinstance(record, dict):
         return None
-    if _PROTOBUF.match(head):
-        return "binary protobuf (export JSON instead)"
-    return None if _RECORD.search(head) else "binary data"
-
-
-def markup(head: str) -> str | None:
-    """A page may quote JSON, so it is recognised before any is read."""
-    match = _MARKUP.match(head)
-    return match and ("an HTML page" if match[1] else "XML")
-
-
-def text_kind(head: str) -> str:
-    """For text in which no JSON object was found."""
-    return next((kind for pattern, kind in _TEXTS if re.match(pattern, head.lstrip())), "plain text")
+    inner = [value[0] if isinstance(value, list) and value else value for value in record.values()]
+    for each in (record, *inner):
+        for sign, kind in _KINDS if isinstance(each, dict) else ():
+            if isinstance(sign, set) and sign <= each.keys():
+                return kind
+    return None

@@ -1,4 +1,4 @@
-"""Reads the spans in a trace file, whichever tool saved it. `show` and `audit` share it."""
+"""Reads the spans in a trace file, whichever tool saved it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from functools import partial
 from typing import Any
 
 from ..conventions.span_record import SpanRecord
-from . import span_forms
+from . import lookalikes, span_forms
 from .records import InputError, input_name, read_records
+from .source import BeforeRead
 from .span_forms import Json, objects
+
+EXPECTED = "OTLP JSON, Jaeger's or Langfuse's JSON, or a list of spans"
 
 # A whole download can be one document, which takes about ten times its size to parse.
 MAX_RECORD_BYTES = 256 << 20
@@ -17,27 +20,18 @@ MAX_RECORD_BYTES = 256 << 20
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
 _SCOPE = ("scope", "instrumentationLibrary", "instrumentation_library")
-# What Jaeger's and Tempo's APIs put around their traces.
-_WRAPPERS = ("result", "trace", "data")
-
-_EVENTS = "a stream of lifecycle events (turn it into spans with truespan translate)"
-# Other things that people have at hand, by the keys that give them away.
-_OTHERS = (
-    ({"resourceLogs"}, "OTLP logs"),
-    ({"resourceMetrics"}, "OTLP metrics"),
-    ({"traceId", "id"}, "Zipkin's JSON"),
-    ({"traces"}, "a list of search results (fetch each trace by its id)"),
-    ({"error"}, "an error reply"),
-    ({"errors"}, "an error reply"),
-    ({"event"}, _EVENTS),
-    ({"type"}, _EVENTS),
-    ({"kind"}, _EVENTS),
+# What the APIs of Jaeger, Tempo, Langfuse and others put around their traces.
+_WRAPPERS = ("result", "trace", "data", "spans")
+_UNKNOWN = (
+    "other JSON (a Collector's file exporter writes OTLP JSON, and so does truespan.configure(output=FILE))"
 )
 
 Found = Iterator[tuple[Callable[[Json], SpanRecord], Json]]
 
 
-def read_spans(path: str, report: Callable[[str], None]) -> Iterator[SpanRecord]:
+def read_spans(
+    path: str, report: Callable[[str], None], before_read: BeforeRead | None = None
+) -> Iterator[SpanRecord]:
     """Each span in the file's order. What is skipped goes to `report`, as a whole message.
 
     Raises `InputError` for an input that cannot be read, or that holds no span.
@@ -46,11 +40,13 @@ def read_spans(path: str, report: Callable[[str], None]) -> Iterator[SpanRecord]
     found_any = False
     # For each kind of record that holds no traces: its first line, and how many there were.
     others: dict[str, tuple[int, int]] = {}
-    for line, record in read_records(path, report, max_record_bytes=MAX_RECORD_BYTES):
+    for line, record in read_records(
+        path, report, max_record_bytes=MAX_RECORD_BYTES, before_read=before_read
+    ):
         damaged = partial(_report_damage, report, f"{name} line {line}")
         found = _spans_in(record, damaged)
         if found is None:
-            first, count = others.get(kind := _looks_like(record), (line, 0))
+            first, count = others.get(kind := lookalikes.kind_of_record(record) or _UNKNOWN, (line, 0))
             others[kind] = first, count + 1
             continue
         for read, span in found:
@@ -63,12 +59,12 @@ def read_spans(path: str, report: Callable[[str], None]) -> Iterator[SpanRecord]
                 yield result
     if not found_any:
         if others:
-            kind = max(others, key=lambda each: others[each][1])
-            raise InputError(f"{name}: looks like {kind}; expected traces, as OTLP JSON or Jaeger's JSON")
+            kind = max(others, key=lambda each: (each != _UNKNOWN, others[each][1]))
+            raise InputError(f"{name}: looks like {kind}; expected traces, as {EXPECTED}")
         raise InputError(f"{name}: holds no spans")
     for kind, (first, count) in others.items():
         more = f", with {count - 1} more like it" if count > 1 else ""
-        report(f"{name} line {first}: looks like {kind}, not traces; skipped{more}")
+        report(f"{name} line {first}: looks like {kind.partition(' (')[0]}, not traces; skipped{more}")
 
 
 def _report_damage(report: Callable[[str], None], place: str, what: str, error: ValueError) -> None:
@@ -88,8 +84,13 @@ def _spans_in(record: Any, damaged: Callable[[str, ValueError], None]) -> Found 
         return _in_otlp({"resourceSpans": [record]}, damaged)
     if "traceID" in record and "spans" in record:
         return ((span_forms.from_jaeger, span) for span in _each(record, ("spans",), damaged))
-    if "context" in record and "parent_id" in record:
-        return iter([(span_forms.from_console, record)])
+    if (read := span_forms.form_of(record)) is not None:
+        return iter([(read, record)])
+    if isinstance(found := record.get("observations"), list) and not any(type(each) is str for each in found):
+        # Langfuse's download lists them twice: here, and under `trace`. Its search results list only ids.
+        trace = record["trace"] if isinstance(record.get("trace"), dict) else record
+        read = partial(span_forms.from_langfuse, trace=trace)
+        return ((read, each) for each in _each(record, ("observations",), damaged))
     if "event" not in record:
         for key in _WRAPPERS:
             if isinstance(inner := record.get(key), (dict, list)):
@@ -115,8 +116,3 @@ def _each(holder: Json, keys: tuple[str, ...], damaged: Callable[[str, ValueErro
                 yield from objects(each, key)
             except ValueError as error:
                 damaged("a part of the record", error)
-
-
-def _looks_like(record: object) -> str:
-    keys = record.keys() if isinstance(record, dict) else set()
-    return next((kind for signs, kind in _OTHERS if signs <= keys), "other JSON")

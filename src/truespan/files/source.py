@@ -1,40 +1,26 @@
-"""A file or a pipe as pieces of text, however it was compressed and encoded. It never reads ahead."""
+"""A file or a pipe as lines of text."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
-import itertools
+import gzip
+import io
+import json
 import os
-import re
-import select
 import stat
 import sys
-import time
 import zlib
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from functools import partial
 
-from ..console import terminal
 from . import lookalikes
 
-_CHUNK_BYTES = 1 << 18
-_GZIP = b"\x1f\x8b"
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_WIDE_ENCODINGS = {
-    "utf-32-le": re.compile(rb"\xff\xfe\0\0|(?:[^\0]\0\0\0){2}"),
-    "utf-32-be": re.compile(rb"\0\0\xfe\xff|(?:\0\0\0[^\0]){2}"),
-    "utf-16-le": re.compile(rb"\xff\xfe|(?:[^\0]\0){2}"),
-    "utf-16-be": re.compile(rb"\xfe\xff|(?:\0[^\0]){2}"),
-}
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_AS_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+# A longer line comes in pieces, so that an array on one line is not held whole.
+_PIECE = 1 << 20
+_READ_BYTES = 1 << 16
 
-# A writer that is silent for this long is taken to be at work, and not copying a recording.
-PAUSE_SECONDS = 0.01
-
-_PROGRESS_SECONDS = 0.5
-_PROGRESS_BYTES = 1 << 20
+# Called with the open file and the bytes read so far, when every whole line in them has been used.
+BeforeRead = Callable[[io.BufferedReader, int], None]
 
 
 class InputError(Exception):
@@ -54,124 +40,83 @@ def is_pipe(path: str) -> bool:
 
 
 class Source:
-    def __init__(self, path: str, report: Callable[[str], None], on_pause: Callable[[], None] | None) -> None:
+    def __init__(self, path: str, report: Callable[[str], None], before_read: BeforeRead | None) -> None:
         self.name = input_name(path)
-        self._path = path
-        self._report = report
-        self._on_pause = on_pause if is_pipe(path) else None
-        self._shows_progress = False
+        self._path, self._report, self._before_read = path, report, before_read
+        self._bytes_read = 0
+        self._head = ""
 
-    def report(self, message: str) -> None:
-        self._clear_progress()
-        self._report(message)
-
-    def wrong_kind(self, kind: str) -> InputError:
-        return InputError(f"{self.name}: looks like {kind}; expected JSON objects")
-
-    def texts(self) -> Iterator[str]:
-        """Pieces of any length but zero, in which every line ends with a line feed alone."""
+    def lines(self, limit: int) -> Iterator[str]:
+        """Each line, or each piece of one that is longer than `limit`."""
         try:
             with self._open() as file:
-                head, chunks = _peek(self._chunks(file), len(_GZIP))
-                while head.startswith(_GZIP):
-                    head, chunks = _peek(self._unzipped(chunks), len(_GZIP))
-                yield from _with_line_feeds(self._decoded(chunks))
+                data = _Bytes(partial(self._read, file))
+                if data.head.startswith(b"\x1f\x8b"):
+                    data = _Bytes(partial(self._unzip, gzip.GzipFile(fileobj=data, mode="rb")))
+                encoding = json.detect_encoding(data.head)
+                self._head = data.head[:2000].decode(encoding, "replace").lstrip("\ufeff")
+                if lookalikes.kind_of(self._head) in lookalikes.MAY_QUOTE_JSON:
+                    raise self.wrong_kind()
+                text = io.TextIOWrapper(data, encoding, errors="replace")  # type: ignore[type-var]
+                number, limit = 1, min(limit, _PIECE)
+                while line := text.readline(limit):
+                    if "\ufffd" in line:
+                        self._report(
+                            f"{self.name} line {number}: has bytes that are not {encoding}, or U+FFFD"
+                        )
+                    number += line[-1] == "\n"
+                    yield line
         except IsADirectoryError:
-            raise InputError(f"{self.name}: is a directory; name a file in it") from None
+            advice = "name a file in it, or give a journal to truespan recover"
+            raise InputError(f"{self.name}: is a directory; {advice}") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{self.name}: the gzip data is damaged ({error})") from None
         except OSError as error:
             raise InputError(f"{self.name}: cannot be read ({error.strerror or error})") from None
-        finally:
-            self._clear_progress()
 
-    def _open(self) -> contextlib.AbstractContextManager[BinaryIO]:
+    def wrong_kind(self) -> InputError:
+        """The error for an input in which no JSON object is to be found."""
+        if not self._head.strip(" \t\r\n[]"):
+            return InputError(f"{self.name}: is empty")
+        kind = lookalikes.kind_of(self._head) or "plain text"
+        return InputError(f"{self.name}: looks like {kind}; expected JSON objects")
+
+    def _open(self) -> contextlib.AbstractContextManager[io.BufferedReader]:
         if self._path != "-":
             return open(self._path, "rb")
         if sys.stdin is None:
             raise OSError("it is closed")
-        return contextlib.nullcontext(sys.stdin.buffer)
+        return contextlib.nullcontext(sys.stdin.buffer)  # type: ignore[arg-type]
 
-    def _chunks(self, file: BinaryIO) -> Iterator[bytes]:
-        on_terminal = sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        size = os.fstat(file.fileno()).st_size if on_terminal and not is_pipe(self._path) else 0
-        done = shown = 0
-        due = time.monotonic() + _PROGRESS_SECONDS
-        while chunk := file.read1(_CHUNK_BYTES):  # type: ignore[attr-defined]
-            done += len(chunk)
-            if on_terminal and done - shown > _PROGRESS_BYTES and time.monotonic() > due:
-                shown, due = done, time.monotonic() + _PROGRESS_SECONDS
-                share = f" ({done / size:.0%})" if size >= done else ""
-                # The cursor goes back, so that the next line of output covers this short one.
-                terminal.write(sys.stderr, f"read {done / 1e6:,.0f} MB{share}\x1b[K\r")
-                self._shows_progress = True
-            yield chunk
-            if self._on_pause is not None and _is_silent(file):
-                self._on_pause()
+    def _read(self, file: io.BufferedReader, size: int) -> bytes:
+        if self._before_read is not None and self._bytes_read:
+            self._before_read(file, self._bytes_read)
+        data = file.read1(size)
+        self._bytes_read += len(data)
+        return data
 
-    def _clear_progress(self) -> None:
-        if self._shows_progress:
-            self._shows_progress = False
-            terminal.write(sys.stderr, "\x1b[K")
-
-    def _unzipped(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Unlike the gzip module, this gives up everything that comes before damage."""
-        member = None
-        for data in chunks:
-            while data := data if member else data.lstrip(b"\0"):
-                member = member or zlib.decompressobj(zlib.MAX_WBITS | 16)
-                try:
-                    yield member.decompress(data, _CHUNK_BYTES)
-                except zlib.error as error:
-                    raise InputError(f"{self.name}: the gzip data is damaged ({error})") from None
-                data, member = (member.unused_data, None) if member.eof else (member.unconsumed_tail, member)
-        if member:
-            yield member.flush()
-            if not member.eof:
-                self.report(f"{self.name}: the gzip data is cut off; what came before was read")
-
-    def _decoded(self, chunks: Iterator[bytes]) -> Iterator[str]:
-        head, chunks = _peek(chunks, 8)
-        wide = next((name for name, start in _WIDE_ENCODINGS.items() if start.match(head)), None)
-        if kind := lookalikes.known_binary(head) or (not wide and lookalikes.other_binary(head[:65536])):
-            raise self.wrong_kind(kind)
-        decoder = codecs.getincrementaldecoder(wide or "utf-8")("replace" if wide else "strict")
-        offset = 0
-        for chunk in chunks:
-            try:
-                text = decoder.decode(chunk)
-            except UnicodeDecodeError as error:
-                place = offset + error.start
-                self.report(f"{self.name} near byte {place}: not UTF-8; such bytes are read as Windows-1252")
-                decoder.errors = "surrogateescape"
-                text = decoder.decode(chunk)
-            if decoder.errors == "surrogateescape" and _STRAY_BYTE.search(text):
-                text = text.translate(_AS_WINDOWS_1252)
-            offset += len(chunk)
-            yield text
+    def _unzip(self, file: gzip.GzipFile, size: int) -> bytes:
+        try:
+            return b"" if file.closed else file.read1(size)
+        except EOFError:
+            file.close()
+            self._report(f"{self.name}: the gzip data is cut off; what came before was read")
+            return b""
 
 
-def _is_silent(pipe: BinaryIO) -> bool:
-    try:
-        return not select.select([pipe], [], [], PAUSE_SECONDS)[0]
-    except (OSError, ValueError):  # Windows cannot ask this of a pipe
+class _Bytes(io.BufferedIOBase):
+    """A stream that gives what has arrived without waiting for more, and whose first bytes can be seen."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self.head = b""
+        while len(self.head) < 4 and (more := read(_READ_BYTES)):  # four bytes tell the encoding
+            self.head += more
+        self._unread, self._read = io.BytesIO(self.head), read
+
+    def readable(self) -> bool:
         return True
 
+    def read1(self, size: int = -1, /) -> bytes:
+        return self._unread.read(size) or self._read(size)
 
-def _peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
-    """At least `size` bytes, if there are so many, and all the chunks again."""
-    head = b""
-    while len(head) < size and (chunk := next(chunks, None)) is not None:
-        head += chunk
-    return head, itertools.chain([head], chunks)
-
-
-def _with_line_feeds(texts: Iterator[str]) -> Iterator[str]:
-    """A carriage return ends its line at once, without a wait to see whether a line feed follows."""
-    after_return = False
-    for text in filter(None, texts):
-        start = after_return and text[0] == "\n"
-        after_return = text[-1] == "\r"
-        text = text[start:]
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if text:
-            yield text
+    read = read1  # type: ignore[assignment]

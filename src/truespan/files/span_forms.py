@@ -1,4 +1,4 @@
-"""One span from JSON: OTLP in all its spellings, Jaeger's own form, and the Python SDK's console output.
+"""One span from JSON: OTLP in all its spellings, Jaeger's and Langfuse's forms, and a span by itself.
 
 Each function raises `ValueError` for a span that it cannot read, and names the field.
 """
@@ -6,11 +6,15 @@ Each function raises `ValueError` for a span that it cannot read, and names the 
 from __future__ import annotations
 
 import base64
+import json
 import re
-from datetime import datetime
+from collections.abc import Callable
+from datetime import datetime, timezone
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
+from ..conventions import attributes as attr
 from ..conventions.span_record import SpanRecord
 
 Json = dict[str, Any]
@@ -22,7 +26,23 @@ _BASE64 = re.compile(r"(?:[\w+/-]{11}|[\w+/-]{22})={0,2}", re.ASCII)
 _STATUSES = {"0": "UNSET", "1": "OK", "2": "ERROR", "UNSET": "UNSET", "OK": "OK", "ERROR": "ERROR"}
 
 
-def from_otlp(span: Json, scope: str) -> SpanRecord:
+def form_of(span: Json) -> Callable[[Json], SpanRecord] | None:
+    """The function that reads an object that is one span, as the items of a flat list are."""
+    if "startTimeUnixNano" in span or "start_time_unix_nano" in span:
+        return from_otlp
+    if "spanID" in span and "operationName" in span:
+        return from_jaeger
+    if "context" in span and "parent_id" in span:
+        return from_flat
+    if "start_time" in span or "startTime" in span:
+        if "span_id" in span or "spanId" in span:
+            return from_flat
+        if "traceId" in span and "type" in span:
+            return partial(from_langfuse, trace={})
+    return None
+
+
+def from_otlp(span: Json, scope: str = "") -> SpanRecord:
     get = span.get
     status = _object(get("status"), "status")
     return SpanRecord(
@@ -67,20 +87,63 @@ def from_jaeger(span: Json) -> SpanRecord:
     )
 
 
-def from_console(span: Json) -> SpanRecord:
-    context, status = _object(span.get("context"), "context"), _object(span.get("status"), "status")
+def from_flat(span: Json) -> SpanRecord:
+    """The SDK's console output, Phoenix's export, or a script's dump of the fields of `ReadableSpan`."""
+    fields = {**span, **_object(span.get("context"), "context")}
+    status, scope = span.get("status"), _first(span, "scope", "instrumentation_scope", "instrumentationScope")
+    status = status if isinstance(status, dict) else {"code": status}
+    attributes = _attributes(span.get("attributes"))
+    if "span_kind" in span and "context" in span:  # Phoenix moves it out of the attributes
+        attributes = {"openinference.span.kind": span["span_kind"], **attributes}
     return SpanRecord(
-        _required_id(context.get("trace_id"), _TRACE_DIGITS, "trace_id"),
-        _required_id(context.get("span_id"), _SPAN_DIGITS, "span_id"),
-        _id(span.get("parent_id"), _SPAN_DIGITS),
+        _required_id(_first(fields, "trace_id", "traceId"), _TRACE_DIGITS, "trace_id"),
+        _required_id(_first(fields, "span_id", "spanId"), _SPAN_DIGITS, "span_id"),
+        _id(_first(span, "parent_id", "parent_span_id", "parentId", "parentSpanId"), _SPAN_DIGITS),
         _text(span.get("name")),
-        _date(span.get("start_time")),
-        _date(span.get("end_time")),
-        _status(status.get("status_code")),
-        _text(status.get("description")),
-        _attributes(span.get("attributes")),
-        _events(span.get("events")),
+        _time(_first(span, "start_time", "startTime")),
+        _time(_first(span, "end_time", "endTime")),
+        _status(_first(status, "code", "status_code") or _first(span, "status_code", "statusCode")),
+        _text(_first(status, "description", "message") or _first(span, "status_message", "statusMessage")),
+        attributes,
+        _events(_first(span, "events", "span_events")),
+        _text(scope.get("name") if isinstance(scope, dict) else scope),
     )
+
+
+def from_langfuse(observation: Json, trace: Json) -> SpanRecord:
+    """Langfuse keeps a span's attributes in `metadata`, and turns the status into a level."""
+    get = observation.get
+    metadata, usage = _decoded(get("metadata")), _decoded(get("usageDetails"))
+    moved = {
+        "langfuse.observation.type": _text(get("type")).lower(),
+        "langfuse.observation.output": get("output"),
+        attr.REQUEST_MODEL: get("model"),
+        attr.INPUT_TOKENS: usage.get("input"),
+        attr.OUTPUT_TOKENS: usage.get("output"),
+        attr.USER_ID: get("userId") or trace.get("userId"),
+        attr.CONVERSATION_ID: get("sessionId") or trace.get("sessionId"),
+    }
+    is_error = get("level") == "ERROR"
+    return SpanRecord(
+        _required_id(get("traceId") or trace.get("id"), _TRACE_DIGITS, "traceId"),
+        _required_id(get("id"), _SPAN_DIGITS, "id"),
+        _id(get("parentObservationId"), _SPAN_DIGITS),
+        _text(get("name")),
+        _time(get("startTime")),
+        _time(get("startTime" if get("type") == "EVENT" else "endTime")),
+        "ERROR" if is_error else "UNSET",
+        _text(get("statusMessage")) if is_error else "",
+        {key: value for key, value in moved.items() if value} | _decoded(metadata.get("attributes")),
+    )
+
+
+def time_ns_of(stamp: object) -> int:
+    """A time since 1970 in seconds, milli-, micro- or nanoseconds, told apart by size. Zero if it is none."""
+    if isinstance(stamp, (int, float)):
+        for unit_ns in (10**9, 10**6, 10**3, 1):
+            if 10**17 < stamp * unit_ns < 2**63:
+                return int(stamp * unit_ns)
+    return 0
 
 
 def objects(value: object, field: str) -> list[Json]:
@@ -100,6 +163,19 @@ def _object(value: object, field: str) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def _first(fields: Json, *keys: str) -> Any:
+    return next((value for key in keys if (value := fields.get(key))), None)
+
+
+def _decoded(value: object) -> Json:
+    """An object, which Langfuse's download writes as JSON text. Empty for anything else."""
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
 def _text(value: object) -> str:
     return "" if value is None else str(value)
 
@@ -114,7 +190,7 @@ def _id(value: object, digits: int) -> str:
     """Lower-case hex, or empty for none. An id that is neither hex nor base64 stays as it is."""
     if not value:
         return ""
-    text = str(value)
+    text = f"{value:x}" if type(value) is int and value >= 10**digits else str(value)  # as the SDK holds it
     if match := _HEX.fullmatch(text):
         text = match[1].lower().zfill(digits)
     elif _BASE64.fullmatch(text):
@@ -138,9 +214,17 @@ def _decimal(text: str) -> Decimal:
     return number if number.adjusted() < 20 else Decimal(0)
 
 
-def _date(value: object) -> int:
+def _time(value: object) -> int:
+    """A number, JavaScript's pair of seconds and nanoseconds, or a date, in UTC unless it says otherwise."""
+    if isinstance(value, list) and len(value) == 2:
+        return time_ns_of(_integer(value[0]) * 10**9 + _integer(value[1]))
+    if not isinstance(value, str) or value.isdigit():
+        return time_ns_of(_integer(value) if isinstance(value, str) else value)
     try:
-        return round(datetime.fromisoformat(str(value).replace("Z", "+00:00")).timestamp() * 1e6) * 1000
+        # Python 3.10 reads only six digits of a fraction, and no Z.
+        text = re.sub(r"\.(\d+)", lambda match: f".{match[1]:0<6.6}", value.replace("Z", "+00:00"))
+        date = datetime.fromisoformat(text)
+        return round(date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp() * 1e6) * 1000
     except (OverflowError, ValueError):
         return 0
 
@@ -157,7 +241,10 @@ def _status(code: object) -> str:
 def _events(events: object) -> list[tuple[str, Json]]:
     if not events:
         return []
-    return [(_text(e.get("name")), _attributes(e.get("attributes"))) for e in objects(events, "events")]
+    return [
+        (_text(_first(each, "name", "event_name")), _attributes(each.get("attributes")))
+        for each in objects(events, "events")
+    ]
 
 
 def _attributes(pairs: Any) -> Json:

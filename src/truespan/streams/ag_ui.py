@@ -13,6 +13,7 @@ from ..core.content import captured
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
 from ..core.results import TOOL_ERROR, verdict_of_result
 from ..core.steps import Attributes
+from ..files.span_forms import time_ns_of
 from ..runtime.step import TrackedStep
 from .reader import Event, Reader, Recent, UnknownType, count, identifier
 from .timing import StreamTracker
@@ -20,11 +21,19 @@ from .timing import StreamTracker
 _TYPE = re.compile(r"[A-Z]+(?:_[A-Z]+)+|RAW|CUSTOM")
 _SAYS_NOTHING = re.compile(
     r"(?:(?:THINKING_)?TEXT_MESSAGE|REASONING(?:_MESSAGE)?|THINKING)_(?:START|CONTENT|END|CHUNK)"
-    r"|(?:STATE|ACTIVITY)_(?:SNAPSHOT|DELTA)|STEP_(?:STARTED|FINISHED)|RAW|CUSTOM"
+    r"|(?:STATE|ACTIVITY)_(?:SNAPSHOT|DELTA)|STEP_(?:STARTED|FINISHED)|RAW"
 )
 _SNAKE = re.compile(r"_([a-z])")
 _OUTCOMES = {"success": SUCCESS, "interrupt": INTERRUPTED, "suspended": INTERRUPTED, "cancelled": INTERRUPTED}
-_USAGE = {attr.INPUT_TOKENS: "inputTokens", attr.OUTPUT_TOKENS: "outputTokens"}
+_USAGE = {
+    attr.INPUT_TOKENS: "inputTokens",
+    attr.OUTPUT_TOKENS: "outputTokens",
+    attr.CACHE_READ_TOKENS: "cachedInputTokens",
+    attr.CACHE_WRITE_TOKENS: "cacheWriteInputTokens",
+    attr.REASONING_TOKENS: "reasoningTokens",
+}
+# The protocol names no run, and a run's id would give each its own series in the metrics.
+_RUN_NAME = "agent"
 _MAX_ARGUMENT_PIECES = 100_000
 
 
@@ -49,6 +58,7 @@ class AgUiReader(Reader):
         super().__init__(tracker)
         self._run: TrackedStep | None = None
         self._run_id: object = None
+        self._has_paused = False
         self._subagents: dict[str, TrackedStep] = {}
         self._calls: dict[str, _Call] = {}
         self._last_call_id: str | None = None
@@ -69,6 +79,7 @@ class AgUiReader(Reader):
             "TOOL_CALL_RESULT": self._result,
             "REASONING_ENCRYPTED_VALUE": self._pydantic_ai_outcome,
             "MESSAGES_SNAPSHOT": self._snapshot,
+            "CUSTOM": self._custom,
         }
 
     @staticmethod
@@ -80,14 +91,14 @@ class AgUiReader(Reader):
         handler = self._handlers.get(kind)
         if handler is None and not _SAYS_NOTHING.fullmatch(kind):
             raise UnknownType(kind)
-        # A recording's results can wait for a snapshot at the run's end. Live ones are due now.
+        # A recording's results can wait for a snapshot at the run's end. Live ones must be exported now.
         if (
             self._results
             and self._clock.is_live()
             and handler not in (self._pydantic_ai_outcome, self._snapshot)
         ):
             self._end_results()
-        self._clock.advance(_time(event.get("timestamp")))
+        self._clock.advance(time_ns_of(event.get("timestamp")) or None)
         if handler is not None:
             handler(_camel_case(event))
 
@@ -100,7 +111,7 @@ class AgUiReader(Reader):
             and self._run_id == event.get("runId")
             and not (self._calls or self._subagents)
         ):
-            return  # said twice
+            return  # a repeat of the start
         self.close()
         self._owner(event)
 
@@ -112,16 +123,27 @@ class AgUiReader(Reader):
                 attr.CONVERSATION_ID: event.get("threadId"),
                 attr.INFERRED: event["type"] != "RUN_STARTED" or None,
             }
-            self._run = self._tracker.start(None, self._run_id or "unknown", None, attributes)
+            self._run = self._tracker.start(None, self._tracker.run_name or _RUN_NAME, None, attributes)
         return self._subagents.get(str(event.get(key)), self._run)
 
     def _run_ended(self, event: Event) -> None:
         # Some producers follow an error with a finish, which is no second run.
         if self._run is not None or event["type"] == "RUN_ERROR":
             run = self._owner(event)
-            run.end_attributes.update(_usage(event.get("usage")))
+            run.describe(_usage(event.get("usage")))
             run.set_output(event.get("result"))
-            self._end_run(_verdict(event))
+            verdict, outcome = _verdict(event), event.get("outcome")
+            pending = _camel_case(outcome).get("pendingToolCallIds") if isinstance(outcome, dict) else None
+            for call_id in map(str, pending if isinstance(pending, list) else ()):
+                if call_id in self._calls and call_id not in self._results:
+                    _keep_arguments(self._calls[call_id])
+                    self._calls[call_id].step.finish(INTERRUPTED)
+            self._end_run(INTERRUPTED if self._has_paused and verdict is SUCCESS else verdict)
+
+    def _custom(self, event: Event) -> None:
+        """ag-ui-langgraph reports a pause so, and then finishes the run with no outcome."""
+        if event.get("name") == "on_interrupt" and self._run is not None:
+            self._has_paused = True
 
     def _end_run(self, verdict: Verdict) -> None:
         self._end_results()
@@ -130,6 +152,7 @@ class AgUiReader(Reader):
         if self._run is not None:
             self._tracker.finish_last(self._run, verdict)
         self._run = self._last_call_id = None
+        self._has_paused = False
         self._calls.clear()
         self._subagents.clear()
 
@@ -140,7 +163,6 @@ class AgUiReader(Reader):
         parent = self._owner(event, "parentSubagentRunId")
         if carrier := self._calls.get(str(event.get("parentToolCallId"))):
             parent = carrier.step
-            parent.end_attributes[attr.TARGET] = name
         attributes = {attr.INFERRED: event["type"] != "SUBAGENT_STARTED" or None}
         self._subagents[subagent_id] = self._tracker.start(
             Kind.DELEGATION, name, parent, attributes, captured(event.get("description"))
@@ -186,7 +208,7 @@ class AgUiReader(Reader):
         _keep_arguments(call)
         call.step.set_output(content)
         if self._clock.is_estimate():
-            call.step.end_attributes[attr.ESTIMATED_TIME] = True
+            call.step.describe({attr.ESTIMATED_TIME: True})
         self._results.setdefault(
             call_id, _Result(call.step, event.get("messageId"), content, self._clock.now())
         )
@@ -209,14 +231,13 @@ class AgUiReader(Reader):
         messages = event.get("messages")
         for message in reversed(messages) if isinstance(messages, list) else ():
             if isinstance(message, dict) and message.get("error") and message.get("role") == "tool":
-                call_id, verdict = (
-                    str(_camel_case(message).get("toolCallId")),
-                    failure(message["error"], TOOL_ERROR),
-                )
+                call_id, error = str(_camel_case(message).get("toolCallId")), message["error"]
+                # ag-ui-langgraph only flags the message, whose text is then the reason.
+                verdict = failure(message.get("content") if error in ("error", True) else error, TOOL_ERROR)
                 if call_id in self._results:
                     self._end_result(call_id, verdict)
                 elif call := self._calls.get(call_id):
-                    self._tracker.finish(call.step, verdict)
+                    call.step.finish(verdict)
 
     def _end_results(self, within: TrackedStep | None = None) -> None:
         for call_id, result in list(self._results.items()):
@@ -226,10 +247,10 @@ class AgUiReader(Reader):
     def _end_result(self, call_id: str, verdict: Verdict | None = None) -> None:
         result = self._results.pop(call_id)
         if verdict is None:
-            # That very object is what comes back when neither the content nor `classify` has a say.
+            # The constant `SUCCESS` means that nothing was found. A success from `classify` is a new object.
             verdict = verdict_of_result(result.step.name, result.content)
             verdict = UNKNOWN if verdict is SUCCESS else verdict
-        self._tracker.finish(result.step, verdict, result.time_ns)
+        result.step.finish(verdict, result.time_ns)
 
 
 def _verdict(event: Event) -> Verdict:
@@ -242,29 +263,19 @@ def _verdict(event: Event) -> Verdict:
 
 
 def _keep_arguments(call: _Call) -> None:
-    """They come after the call's start, where a span's input is otherwise written."""
-    step, text = call.step, "".join(call.arguments)
+    """A call's arguments arrive in pieces, after its start."""
+    if call.arguments and call.step.verdict is None:
+        call.step.set_input("".join(call.arguments))
     call.arguments.clear()
-    if text and step.span is not None and step.verdict is None:
-        step.span.set_attribute(attr.BY_KIND[Kind.TOOL][2], captured(text))
 
 
 def _usage(entries: object) -> Attributes:
     models = (
         [_camel_case(each) for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
     )
-    return {fact: sum(count(each.get(key)) or 0 for each in models) or None for fact, key in _USAGE.items()}
+    return {name: sum(count(each.get(key)) or 0 for each in models) or None for name, key in _USAGE.items()}
 
 
 def _camel_case(event: Event) -> Event:
     """The Python SDK's events have snake-case keys unless they are dumped by alias."""
     return {_SNAKE.sub(lambda m: m[1].upper(), key) if "_" in key else key: v for key, v in event.items()}
-
-
-def _time(stamp: object) -> int | None:
-    """The protocol names no unit. It is milliseconds in practice, and the size tells the others."""
-    if isinstance(stamp, (int, float)):
-        for unit_ns in (10**9, 10**6, 10**3, 1):
-            if 10**17 < stamp * unit_ns < 2**63:
-                return int(stamp * unit_ns)
-    return None

@@ -17,9 +17,9 @@ from ..conventions.langchain import markers, messages
 from ..core import settings
 from ..core.outcomes import SUCCESS, ForcedEnd, Kind, Outcome, Verdict, failure, lost
 from ..core.values import field
-from ..integrations.langchain.runs import Run
+from ..integrations.langchain.runs import RunRecord
 from ..integrations.langchain.tree import RunTree, has_node_tag
-from .langchain_js import Lineage
+from .langchain_js import ParentFinder
 from .reader import MAX_OPEN_RUNS, BadEvent, Event, Reader, Recent, UnknownType
 from .timing import StreamTracker
 
@@ -40,7 +40,7 @@ TOKEN = re.compile(
     r'\{"event": ?"on_(?:chat_model|llm)_stream", ?"data": ?\{"chunk": ?(?:\{(?:"lc"[^{}]*\{)?"content": ?)?'
 )
 _UUID_7 = re.compile(r"(0[0-7][0-9a-f]{6})-([0-9a-f]{4})-7")
-_PAUSE = "__interrupt__"
+PAUSE = "__interrupt__"
 _NOTHING: dict[str, Any] = {}
 
 
@@ -48,14 +48,14 @@ class LangChainReader(Reader):
     def __init__(self, tracker: StreamTracker) -> None:
         super().__init__(tracker)
         self._tree = RunTree(tracker, tracker.context)
-        self._lineage = Lineage()
-        # The open runs that have no known parent, and whether a failure is unwinding each.
-        self._tops: dict[Run, bool] = {}
+        self._parents = ParentFinder()
+        # The top runs, which are open and have no known parent, and whether a failure is unwinding each.
+        self._tops: dict[RunRecord, bool] = {}
         self._seen: Recent[str, None] = Recent()
         # Graphs in which a tool has named the nodes to go to, which may be those of the graph around.
-        self._leaving: Recent[Run, list[str]] = Recent()
-        # For a top: its node in which something asked for a human. If that never ends, the top has paused.
-        self._asking: dict[Run, Run] = {}
+        self._leaving: Recent[RunRecord, list[str]] = Recent()
+        # For each top run, the node in which a step paused. If that node never ends, the run has paused.
+        self._asking: dict[RunRecord, RunRecord] = {}
         phases = {"start": self._started, "end": self._ended, "error": self._ended}
         self._handlers: dict[str, tuple[Callable[[Event, str, str], object], str]] = {
             f"on_{name}_{phase}": (handler, run_type)
@@ -85,7 +85,7 @@ class LangChainReader(Reader):
         for top in list(self._tops):
             self._give_up(top, ForcedEnd.STREAM_ENDED)
 
-    def _started(self, event: Event, run_type: str, run_id: str) -> Run | None:
+    def _started(self, event: Event, run_type: str, run_id: str) -> RunRecord | None:
         tree = self._tree
         if run_id in self._seen and tree.get(run_id) is not None:
             return None
@@ -102,10 +102,10 @@ class LangChainReader(Reader):
         if type(ancestors) is list:
             parent = self._parent_among(ancestors, run_type, is_node, metadata)
         else:
-            parent = tree.get(self._lineage.started(run_id, run_type, name, is_node, metadata, input))
+            parent = tree.get(self._parents.started(run_id, run_type, name, is_node, metadata, input))
             if run_type != "chain":
                 parent = self._in_own_agent(parent, metadata)
-        # A run whose parent is filtered out is not the outermost, and the tree tells so by this.
+        # An empty id tells the tree that the run has a parent, which was filtered out.
         parent_id = parent.id if parent else "" if ancestors else None
 
         captures = settings.current.capture_content
@@ -144,13 +144,13 @@ class LangChainReader(Reader):
         if run_type == "tool":
             self._name_delegation(run, _arguments(data.get("input")))
             if run.step is not None and run.call_id is None:
-                run.step.end_attributes[attr.CALL_ID] = _text(data.get("tool_call_id"))
-        elif not run.is_node and type(output) is dict and output.get(_PAUSE):
+                run.step.describe({attr.CALL_ID: _text(data.get("tool_call_id"))})
+        elif not run.is_node and type(output) is dict and output.get(PAUSE):
             self._paused(run)
         if run.members is not None:
             self._before_top_ends(run, verdict or SUCCESS)
         if "parent_ids" not in event:
-            self._lineage.ended(run_id)
+            self._parents.ended(run_id)
         if self._leaving:
             self._leaving.pop(run, None)
 
@@ -167,8 +167,11 @@ class LangChainReader(Reader):
             documents = _mapping(output).get("documents", output)
             self._tree.retrieval_ended(run_id, _documents(documents))
 
-    def _verdict(self, run: Run, error: object) -> Verdict:
-        """`str` makes nothing of a cancellation, nor of `TimeoutError()`. Only a failure cancels others."""
+    def _verdict(self, run: RunRecord, error: object) -> Verdict:
+        """An empty error is the `str` of a cancellation or of `TimeoutError()`.
+
+        It is taken for a cancellation only while another failure is unwinding the run.
+        """
         top = node = run
         while top.parent is not None:
             node, top = top, top.parent
@@ -181,7 +184,7 @@ class LangChainReader(Reader):
             self._asking[top] = node
         return verdict
 
-    def _paused(self, run: Run) -> None:
+    def _paused(self, run: RunRecord) -> None:
         if run.is_graph or run.parent is None:
             self._tree.paused(run)
 
@@ -189,7 +192,7 @@ class LangChainReader(Reader):
 
     def _parent_among(
         self, ancestors: list[Any], run_type: str, is_node: bool, metadata: Event
-    ) -> Run | None:
+    ) -> RunRecord | None:
         if not ancestors:
             return None
         parent = self._tree.get(str(ancestors[-1]))
@@ -203,54 +206,50 @@ class LangChainReader(Reader):
             return self._unseen_agent(str(ancestors[-1]), parent, metadata)
         return parent if run_type == "chain" else self._in_own_agent(parent, metadata)
 
-    def _true_parent(self, node: Run) -> Run:
+    def _true_parent(self, node: RunRecord) -> RunRecord:
         """In older Python, a tool that passes its `config` on makes its agent look like its sibling."""
         calls = node.graph.calls.values() if node.graph else ()
         tools = [tool for call in calls if (tool := self._tree.get(call.run_id)) and tool.parent is node]
         return tools[0] if len(tools) == 1 else node
 
-    def _in_own_agent(self, parent: Run | None, metadata: Event) -> Run | None:
+    def _in_own_agent(self, parent: RunRecord | None, metadata: Event) -> RunRecord | None:
         """A run that names another agent than its nearest known ancestor does is inside that agent."""
         agent = metadata.get("lc_agent_name")
         if parent is None or type(agent) is not str or agent == parent.agent_name:
             return parent
         return self._tree.get((parent.id, agent)) or self._unseen_agent((parent.id, agent), parent, metadata)
 
-    def _unseen_agent(self, run_id: Hashable, parent: Run | None, metadata: Event) -> Run | None:
+    def _unseen_agent(self, run_id: Hashable, parent: RunRecord | None, metadata: Event) -> RunRecord | None:
         run = self._tree.chain_started(
             run_id, parent and parent.id, markers.UNNAMED_GRAPH, (), metadata, None, True
         )
         if run is not None and run.step is not None and run.graph is not None:
-            run.step.end_attributes[attr.INFERRED] = run.graph.has_gaps = True
+            run.step.describe({attr.INFERRED: True})
+            run.graph.has_gaps = True
             if parent is not None and parent.name == markers.TASK_TOOL and parent.step is run.step.parent:
                 parent.delegation = run.step  # that tool does nothing else, so its end is the agent's
         self._note_top(run)
         return run
 
-    def _missed_start(self, event: Event, run_type: str, run_id: str) -> Run | None:
-        """An end repeats most of what its start said."""
+    def _missed_start(self, event: Event, run_type: str, run_id: str) -> RunRecord | None:
+        """Start a run from its end event, which repeats most of the start's fields."""
         run = None if run_id in self._seen else self._started(event, run_type, run_id)
         if run is not None and run.step is not None:
-            run.step.end_attributes.update({attr.INFERRED: True, attr.ESTIMATED_TIME: True})
+            run.step.describe({attr.INFERRED: True, attr.ESTIMATED_TIME: True})
         return run
 
-    def _name_delegation(self, tool: Run, arguments: object) -> None:
+    def _name_delegation(self, tool: RunRecord, arguments: object) -> None:
         """The first event of a filtered stream has the run's input in place of its own."""
         step, target = tool.step, markers.subagent(tool.name, arguments)
-        if (
-            target
-            and step
-            and step.verdict is None
-            and not (step.start_attributes.get(attr.TARGET) or attr.TARGET in step.end_attributes)
-        ):
-            step.end_attributes[attr.TARGET] = target
+        if target and step and step.verdict is None and not step.attribute(attr.TARGET):
+            step.hands_to(target)
             tool.delegation = self._tracker.start(
                 Kind.DELEGATION, target, step, {attr.INFERRED: True}, time_ns=step.start_ns
             )
 
     # Runs that get no closing event.
 
-    def _tool_returned(self, tool: Run, output: object) -> None:
+    def _tool_returned(self, tool: RunRecord, output: object) -> None:
         nodes = [node for node, _ in messages.destinations(output)]
         graph_run = tool.parent
         while nodes and graph_run is not None and not graph_run.is_graph:
@@ -259,8 +258,8 @@ class LangChainReader(Reader):
             self._leaving.add(graph_run, self._leaving.get(graph_run, []) + nodes)
         self._tree.tool_ended(tool.id, output)
 
-    def _follow_hand_off(self, graph_run: Run, node: str) -> None:
-        """A graph that hands off to its parent's node ends by raising. That node's start shows it did."""
+    def _follow_hand_off(self, graph_run: RunRecord, node: str) -> None:
+        """A graph that hands off to its parent's node ends by raising. Only that node's start shows it."""
         self._leaving.pop(graph_run, None)
         outer = graph_run.graph
         for left, nodes in list(self._leaving.items()):
@@ -269,24 +268,24 @@ class LangChainReader(Reader):
                 # JavaScript does not write which graph a command is for.
                 outer.hand_offs.update(left.graph.hand_offs)
                 left.graph.hand_offs.clear()
-                run: Run | None = left
+                run: RunRecord | None = left
                 while run is not None and run is not graph_run:
                     self._tree.raised(run.id, SUCCESS)
-                    self._lineage.ended(run.id)
+                    self._parents.ended(run.id)
                     run = run.parent
 
-    def _note_top(self, run: Run | None) -> None:
+    def _note_top(self, run: RunRecord | None) -> None:
         if run is not None and run.members is not None:
             if len(self._tops) >= MAX_OPEN_RUNS:
                 self._give_up(next(iter(self._tops)), ForcedEnd.MAX_AGE)
             self._tops[run] = False
 
-    def _give_up(self, top: Run, why: ForcedEnd) -> None:
+    def _give_up(self, top: RunRecord, why: ForcedEnd) -> None:
         self._before_top_ends(top, lost(why))
-        self._lineage.ended(top.id)
+        self._parents.ended(top.id)
         self._tree.raised(top.id, lost(why))
 
-    def _before_top_ends(self, top: Run, verdict: Verdict) -> None:
+    def _before_top_ends(self, top: RunRecord, verdict: Verdict) -> None:
         """A run's stream closes with it, so nothing more will be heard of what is open beneath."""
         self._tops.pop(top, None)
         asking = self._asking.pop(top, None)
@@ -296,7 +295,7 @@ class LangChainReader(Reader):
             self._tree.paused(top)
         self._tree.flush(top)
         for member in top.members.values():
-            self._lineage.ended(member.id)
+            self._parents.ended(member.id)
             self._leaving.pop(member, None)
         is_pause = verdict is SUCCESS and top.graph is not None and top.graph.paused
         if (step := top.delegation or top.step) is not None and not is_pause:
@@ -317,8 +316,8 @@ def _shows_pause(chunk: object) -> bool:
         chunk = chunk[-1]
     if not isinstance(chunk, dict):
         return False
-    return _PAUSE in chunk or (
-        "ns" in chunk and bool(chunk.get("interrupts") or _PAUSE in _mapping(chunk.get("data")))
+    return PAUSE in chunk or (
+        "ns" in chunk and bool(chunk.get("interrupts") or PAUSE in _mapping(chunk.get("data")))
     )
 
 

@@ -19,7 +19,7 @@ _CANDIDATES = 64
 
 
 @dataclass(eq=False, slots=True)
-class _Run:
+class _OpenRun:
     id: str
     type: str
     name: str
@@ -27,7 +27,7 @@ class _Run:
     agent: object
     input: object
     is_node: bool
-    parent: _Run | None = None
+    parent: _OpenRun | None = None
     children: int = 0
     # For a graph: what its nodes' namespaces begin with, and its latest superstep.
     prefix: str | None = None
@@ -35,9 +35,9 @@ class _Run:
 
 
 @dataclass(slots=True)
-class Lineage:
-    _runs: dict[str, _Run] = field(default_factory=dict)
-    _scopes: dict[object, dict[str, _Run]] = field(default_factory=dict)
+class ParentFinder:
+    _runs: dict[str, _OpenRun] = field(default_factory=dict)
+    _scopes: dict[object, dict[str, _OpenRun]] = field(default_factory=dict)
 
     def started(
         self, run_id: str, run_type: str, name: str, is_node: bool, metadata: Mapping[str, Any], input: object
@@ -45,7 +45,7 @@ class Lineage:
         """Note a run, and return the id of its parent."""
         namespace, thread = str(metadata.get("langgraph_checkpoint_ns") or ""), str(metadata.get("thread_id"))
         kept = input if run_type == "tool" else None
-        run = _Run(
+        run = _OpenRun(
             run_id, run_type, name, namespace or (thread,), metadata.get("lc_agent_name"), kept, is_node
         )
         if is_node:
@@ -70,12 +70,12 @@ class Lineage:
             if run.parent is not None:
                 run.parent.children -= 1
 
-    def _open_in(self, thread: str, namespace: str) -> list[_Run]:
+    def _open_in(self, thread: str, namespace: str) -> list[_OpenRun]:
         """Newest first. Outside any node, the thread is all that keeps runs apart."""
         scope = self._scopes.get(namespace or (thread,), {})
         return list(itertools.islice(reversed(scope.values()), _CANDIDATES))
 
-    def _graph_of(self, node: _Run, thread: str, prefix: str, step: int) -> _Run | None:
+    def _graph_of(self, node: _OpenRun, thread: str, prefix: str, step: int) -> _OpenRun | None:
         base, _, last = prefix.rpartition("|")
         runs = self._open_in(thread, base if last.isdecimal() else prefix)
         chains = [run for run in runs if run.type == "chain" and not run.is_node and run.agent == node.agent]
@@ -91,7 +91,7 @@ class Lineage:
             graph.prefix, graph.step = prefix, step
         return graph or self._nearest(thread, prefix)
 
-    def _caller_of(self, run: _Run, thread: str, namespace: str, input: object) -> _Run | None:
+    def _caller_of(self, run: _OpenRun, thread: str, namespace: str, input: object) -> _OpenRun | None:
         # A graph's children are nodes, and a model has none.
         runs = [
             r for r in self._open_in(thread, namespace) if r.prefix is None and r.type in ("chain", "tool")
@@ -110,7 +110,7 @@ class Lineage:
             return runs[0]
         return self._nearest(thread, namespace.rpartition("|")[0]) if namespace else None
 
-    def _nearest(self, thread: str, namespace: str) -> _Run | None:
+    def _nearest(self, thread: str, namespace: str) -> _OpenRun | None:
         """For a filtered stream: the innermost run that is known to be around this namespace."""
         while namespace:
             if runs := self._open_in(thread, namespace):
@@ -119,13 +119,13 @@ class Lineage:
         return next((run for run in self._open_in(thread, "") if run.type == "chain"), None)
 
 
-def _is_within(run: _Run | None, ancestor: _Run) -> bool:
+def _is_within(run: _OpenRun | None, ancestor: _OpenRun) -> bool:
     while run is not None and run is not ancestor:
         run = run.parent
     return run is not None
 
 
-def _resemblance(tool: _Run, name: str, input: str) -> int:
+def _resemblance(tool: _OpenRun, name: str, input: str) -> int:
     """Of tools that run side by side, the caller is likely to name the agent or to pass on its arguments."""
     arguments = tool.input.values() if isinstance(tool.input, dict) else [tool.input]
     texts = [each for each in arguments if isinstance(each, str) and each]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..conventions import attributes as attr
 from ..core.outcomes import SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
-from ..core.results import TOOL_ERROR, verdict_of_result
+from ..core.results import TOOL_ERROR
 from ..runtime.step import TrackedStep
 from .reader import MAX_OPEN_RUNS, Event, Reader, Recent, UnknownType, count, identifier
 from .timing import StreamTracker
@@ -57,7 +57,7 @@ class ProgressReader(Reader):
             self._finish_run(run_id, failure(event.get("message")))
         elif kind == "finished":
             if isinstance(usage := event.get("usage"), dict):
-                run.step.end_attributes.update((fact, count(usage.get(key))) for fact, key in _USAGE.items())
+                run.step.describe({name: count(usage.get(key)) for name, key in _USAGE.items()})
             self._finish_run(run_id, SUCCESS)
 
     def close(self) -> None:
@@ -71,9 +71,8 @@ class ProgressReader(Reader):
             attr.CONVERSATION_ID: event.get("thread"),
             attr.INFERRED: event["kind"] != "started" or None,
         }
-        run = self._open[run_id] = _Run(
-            self._tracker.start(None, event.get("agent") or "unknown", None, attributes)
-        )
+        name = event.get("agent") or self._tracker.run_name or "unknown"
+        run = self._open[run_id] = _Run(self._tracker.start(None, name, None, attributes))
         return run
 
     def _finish_run(self, run_id: str, verdict: Verdict) -> None:
@@ -81,8 +80,9 @@ class ProgressReader(Reader):
         if run is None:
             return
         for call in list(run.step.children):
-            if call.start_ns < run.spoke_ns and not verdict.forced:  # so a failure of the run is not its own
-                self._tracker.finish(call, lost(ForcedEnd.PARENT_ENDED), run.spoke_ns)
+            # A call that was over when the model spoke again must not inherit the run's failure.
+            if call.start_ns < run.spoke_ns and not verdict.forced:
+                call.finish(lost(ForcedEnd.PARENT_ENDED), run.spoke_ns)
         self._tracker.finish_last(run.step, verdict)
         run.calls = {key: call for key, call in run.calls.items() if call.awaits_result}
         self._ended.add(run_id, run)
@@ -100,9 +100,10 @@ class ProgressReader(Reader):
         if call is None and run.step.verdict is not None:
             return
         call = call or self._start_call(run, event)
-        output, success = event.get("output"), event.get("success")
-        call.set_output(output)
+        # tinyagents sends an empty output when it has not captured one.
+        output, success = event.get("output") or None, event.get("success")
         if success is True:
-            self._tracker.finish(call, verdict_of_result(call.name, output))
+            call.returned(output)
         else:
-            self._tracker.finish(call, failure(output, TOOL_ERROR) if success is False else UNKNOWN)
+            call.set_output(output)
+            call.finish(failure(output, TOOL_ERROR) if success is False else UNKNOWN)

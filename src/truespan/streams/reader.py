@@ -1,4 +1,4 @@
-"""What the reader of each format is."""
+"""The base of each format's reader."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Event = dict[str, Any]
 K = TypeVar("K")
 V = TypeVar("V")
 
-# A run can die without a word, so those of one stream that count as open at once are bounded.
+# A run can die with no closing event, so the number of a stream's open runs is bounded.
 MAX_OPEN_RUNS = 2000
 
 

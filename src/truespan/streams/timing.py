@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import select
 import time
 from typing import Any, cast
 
@@ -9,10 +11,13 @@ from opentelemetry.context import Context
 from opentelemetry.trace import TracerProvider
 
 from ..conventions import attributes as attr
-from ..core.outcomes import ForcedEnd, Outcome, Verdict, inherited, lost
+from ..conventions.langchain.markers import UNNAMED_GRAPH
+from ..core.outcomes import ForcedEnd, Kind, Outcome, Verdict, inherited, lost
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import Tracker
 
+# A writer that is silent for this long is taken to be at work, and not copying a recording.
+PAUSE_SECONDS = 0.01
 # Keeps the events of a recording in order, where nothing says how far apart they were.
 _TICK_NS = 1000
 _SAME_RUN_NS = 10**9
@@ -26,6 +31,7 @@ class Clock:
     """
 
     def __init__(self, may_be_live: bool) -> None:
+        self._may_be_live = may_be_live
         self._has_paused = False
         self._now = time.time_ns()
         self._is_stamped = self._is_hinted = False
@@ -43,12 +49,20 @@ class Clock:
             self._now = time.time_ns() if self.uses_arrival else self._now + _TICK_NS
 
     def estimate(self, time_ns: int) -> None:
-        """Move to a time that a recording hints at. Hints are coarse, so a small step back is no news."""
+        """Move to a time that a recording hints at. Hints are coarse, so a small step back is ignored."""
         if not (self._is_hinted and 0 <= self._now - time_ns < _SAME_RUN_NS):
             self._now, self._is_hinted = time_ns, True
 
     def note_pause(self) -> None:
-        self._has_paused = True
+        self._has_paused = self._may_be_live
+
+    def listen_for_pause(self, pipe: io.BufferedReader) -> None:
+        """Call when all that has arrived is used."""
+        if self._may_be_live and not self._has_paused:
+            try:
+                self._has_paused = not select.select([pipe], [], [], PAUSE_SECONDS)[0]
+            except (OSError, ValueError):  # Windows cannot ask this of a pipe
+                self._has_paused = True
 
     def is_live(self) -> bool:
         return self._has_paused
@@ -60,24 +74,41 @@ class Clock:
 class StreamTracker(Tracker):
     """A tracker on a stream's clock, which flags the steps whose times are estimates."""
 
-    def __init__(self, provider: TracerProvider | None, clock: Clock, context: Context) -> None:
+    def __init__(
+        self, provider: TracerProvider | None, clock: Clock, context: Context, run_name: str | None
+    ) -> None:
         super().__init__(provider, clock.now)
         self.clock = clock
-        # What the stream's outermost steps are inside of.
+        # The context in which the stream's outermost steps start.
         self.context = context
+        # The user's name for a run that the stream does not name.
+        self.run_name = run_name
 
-    def start(self, *args: Any, context: Context | None = None, **kwargs: Any) -> TrackedStep:
-        step = super().start(*args, context=self.context if context is None else context, **kwargs)
-        # Whether a pipe is paced may only show later.
+    def start(
+        self,
+        kind: Kind | None,
+        name: object,
+        parent: TrackedStep | None = None,
+        *args: Any,
+        context: Context | None = None,
+        **kwargs: Any,
+    ) -> TrackedStep:
+        if parent is None and kind in (None, Kind.RUN) and name in ("", UNNAMED_GRAPH):
+            name = self.run_name or name
+        step = super().start(
+            kind, name, parent, *args, context=self.context if context is None else context, **kwargs
+        )
+        # A pipe's steps are flagged at their end, since it may yet prove to be live.
         if not self.clock.uses_arrival and self.clock.is_estimate():
-            step.end_attributes[attr.ESTIMATED_TIME] = True
+            step.describe({attr.ESTIMATED_TIME: True})
         return step
 
     def finish(self, step: TrackedStep, verdict: Verdict, time_ns: int | None = None) -> None:
         if self.clock.is_estimate():
-            step.end_attributes[attr.ESTIMATED_TIME] = True
+            step.describe({attr.ESTIMATED_TIME: True})
         if verdict.forced and verdict.outcome is Outcome.UNKNOWN:
-            # No timer ends a held step here, and its cancellation says more of its descendants.
+            # A cancelled ancestor may still be waiting for its cause, and a recording has no timer to
+            # release it. Release it now, so that this step ends as cancelled and not as unknown.
             holder = step.holder
             while holder is not None and holder.verdict is None:
                 holder = holder.holder
@@ -90,13 +121,13 @@ class StreamTracker(Tracker):
             self.finish(cast(TrackedStep, step), verdict)
 
     def finish_last(self, step: TrackedStep, verdict: Verdict) -> None:
-        """End a step that has the last word: no event will come for what is open beneath it."""
+        """End a step after which no event will come for the steps that are open beneath it."""
         self.give_up_beneath(step, verdict)
         self.finish(step, verdict)
         self.ledger.release(step)
 
     def give_up_beneath(self, step: TrackedStep, verdict: Verdict) -> None:
-        """End what would run on beneath a step that is about to end so."""
+        """End a step's open descendants, unless they will inherit the verdict that it is about to get."""
         if inherited(verdict) is None:
             beneath = list(step.children)
             for each in beneath:

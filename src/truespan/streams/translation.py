@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -17,10 +17,11 @@ from opentelemetry.trace import TracerProvider
 
 from ..core import guard
 from ..core.text import escaped
-from ..files.records import SSE_FIELD, input_name
-from ..files.source import PAUSE_SECONDS, InputError, is_pipe
+from ..files import sse
+from ..files.records import MAX_RECORD_BYTES
+from ..files.source import InputError, input_name, is_pipe
 from ..runtime.tracker import live
-from .timing import Clock
+from .timing import PAUSE_SECONDS, Clock
 from .translator import Translator, context_of
 
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -68,43 +69,39 @@ class Translation:
         self, provider: TracerProvider | None, context: Context, name: str, may_be_live: bool, unit: str
     ) -> None:
         self.problems: list[str] = []
-        self._may_be_live = may_be_live
         self._clock = Clock(may_be_live)
         self._translator = Translator(name, self._note, provider, context, self._clock, unit=unit)
         self._lock = threading.RLock()
+        self._events = sse.EventReader(_parsed)
         self._count = 0
         self._fed_at = 0.0
         self._is_closed = False
 
     def feed(self, event: object) -> None:
-        """Take a dict, a pydantic model, or whole lines of JSON or of server-sent events. Never raises."""
-        try:
-            with self._lock:
-                if self._is_closed:
-                    guard.warn_once("truespan: an event was fed to a translation that is closed; ignored")
-                    return
-                if self._count and self._may_be_live and time.monotonic() - self._fed_at > PAUSE_SECONDS:
-                    self._clock.note_pause()
-                self._count += 1
-                self._translator.read((self._count, record) for record in _records(event))
-                self._fed_at = time.monotonic()
-        except Exception as error:
-            guard.internal_error("translating an event", error)
+        """Take a dict, a model, a `StreamPart`, or whole lines of JSON or SSE. Never raises."""
+        with guard.Guard("translating an event"), self._lock:
+            if self._is_closed:
+                guard.warn_once("truespan: an event was fed to a translation that is closed; ignored")
+                return
+            if self._count and time.monotonic() - self._fed_at > PAUSE_SECONDS:
+                self._clock.note_pause()
+            self._count += 1
+            self._translator.read(self._records(event))
+            self._fed_at = time.monotonic()
 
     def close(self) -> None:
         """The stream is over: what is still open ends as `unknown`."""
-        with self._lock:
+        with guard.Guard("ending a translation"), self._lock:
             if self._is_closed:
                 return
             self._is_closed = True
+            self._translator.read(self._events.end())
+            self._translator.close()
             try:
-                self._translator.close()
-                if self._count and self._translator.skipped:  # a file's fault has been raised
+                if self._count:  # a file's fault has been raised
                     self._translator.raise_if_no_events()
             except InputError as error:
                 self._note(str(error))
-            except Exception as error:
-                guard.internal_error("ending a translation", error)
 
     def __enter__(self) -> Translation:
         return self
@@ -125,23 +122,29 @@ class Translation:
         if len(self.problems) < _MAX_PROBLEMS:
             self.problems.append(message)
 
+    def _records(self, event: Any) -> Iterator[tuple[int, Any]]:
+        if isinstance(event, (bytes, bytearray)):
+            event = event.decode("utf-8", "replace")
+        if hasattr(event, "model_dump"):
+            yield self._count, event.model_dump(mode="json", by_alias=True, exclude_none=True)
+        elif not isinstance(event, str):
+            yield self._count, event
+        elif (whole := _parsed(text := event.lstrip("\ufeff"))) is not sse.DAMAGED:
+            yield self._count, whole
+        else:
+            *lines, last = _LINE_END.split(text)
+            for line in lines if lines and not last else [*lines, last]:
+                is_field = sse.FIELD.match(line)
+                if is_field:
+                    yield from self._events.take(line, self._count)
+                if not is_field or self._events.size > MAX_RECORD_BYTES:
+                    yield from self._events.end()
+                if not is_field and line.strip():
+                    yield self._count, _parsed(line)
 
-def _records(event: Any) -> list[object]:
-    if isinstance(event, (bytes, bytearray)):
-        event = event.decode("utf-8", "replace")
-    if isinstance(event, str):
-        text = event.lstrip("\ufeff")
-        if isinstance(whole := _parsed(text), dict):
-            return [whole]
-        lines = (line for line in _LINE_END.split(text) if line.strip() and not SSE_FIELD.match(line))
-        return [_parsed(line.removeprefix("data:")) for line in lines]
-    if hasattr(event, "model_dump"):
-        return [event.model_dump(mode="json", by_alias=True, exclude_none=True)]
-    return [event]
 
-
-def _parsed(text: str) -> object:
+def _parsed(text: str, _place: int = 0) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        return None
+        return sse.DAMAGED

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,10 +15,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from ..core import guard
 from ..core.outcomes import ForcedEnd, lost
 from ..core.text import name_of
+from ..files import lookalikes
 from ..files.held_reports import HeldReports
 from ..files.records import InputError, read_records
+from ..files.source import BeforeRead
 from . import formats
 from .langchain import TOKEN
+from .langgraph_server import NOTHING, ServerParts
 from .reader import BadEvent, BadField, Event, Reader, UnknownType
 from .timing import Clock, StreamTracker
 
@@ -35,7 +39,7 @@ def context_of(traceparent: str) -> Context:
 
 
 class Translator:
-    """Each record is told by its own shape, so a JSON log line at the top cannot pick the wrong format."""
+    """Each record's format is detected anew, so a JSON log line at the top cannot pick the wrong format."""
 
     def __init__(
         self,
@@ -46,9 +50,11 @@ class Translator:
         clock: Clock,
         *,
         unit: str = "line",
+        run_name: str | None = None,
     ) -> None:
         self._name, self._unit, self._report = name, unit, report
-        self._tracker = StreamTracker(provider, clock, context)
+        self._tracker = StreamTracker(provider, clock, context, run_name)
+        self._parts = ServerParts()
         self._readers: dict[type[Reader], Reader] = {}
         self._reader: Reader | None = None
         # For each unknown type: how many there were, and where the first was.
@@ -56,13 +62,21 @@ class Translator:
         self._reports = HeldReports(report)
         self._lookalike: str | None = None
         self.events = 0
-        self.skipped = 0
 
-    def open(self, path: str) -> Iterator[tuple[int, Any]]:
+    def open(self, path: str, progress: BeforeRead | None = None) -> Iterator[tuple[int, Any]]:
         """A file's or a pipe's records, from its first event on. Raises `InputError` if it has none."""
-        records = read_records(path, self._reports.add, on_pause=self._tracker.clock.note_pause, unread=TOKEN)
-        for number, record in records:
-            if isinstance(record, dict) and any(kind.recognises(record) for kind in formats.READERS):
+
+        def before_read(file: io.BufferedReader, done: int) -> None:
+            self._tracker.clock.listen_for_pause(file)
+            if progress is not None:
+                progress(file, done)
+
+        records = read_records(
+            path, self._reports.add, before_read=before_read, unread=TOKEN, keeps_names=True
+        )
+        for number, part in records:
+            record = self._parts.event_in(part)
+            if _is_event(record):
                 self._lookalike = None
                 return itertools.chain([(number, record)], records)
             self.read([(number, record)])
@@ -71,7 +85,9 @@ class Translator:
 
     def read(self, records: Iterable[tuple[int, Any]]) -> None:
         reader = self._reader
-        for number, record in records:
+        for number, part in records:
+            if (record := self._parts.event_in(part)) is NOTHING:
+                continue
             try:
                 if not isinstance(record, dict):
                     raise BadEvent("not an event")
@@ -100,12 +116,13 @@ class Translator:
     def raise_if_no_events(self) -> None:
         if self.events:
             return
-        if self._lookalike is None:  # events of a known format, none of them of any use
+        lookalike = self._parts.refusal() or self._lookalike
+        if lookalike is None:  # events of a known format, none of them of any use
             self._reports.release()
             if self._unknown:
                 self._report(self._unknown_types())
             raise InputError(f"{self._name}: holds no event that can be used")
-        raise InputError(f"{self._name}: looks like {self._lookalike}; expected {formats.EXPECTED}")
+        raise InputError(f"{self._name}: looks like {lookalike}; expected {formats.EXPECTED}")
 
     def _reader_of(self, record: Event) -> Reader:
         for kind in formats.READERS:
@@ -116,9 +133,8 @@ class Translator:
         raise BadEvent("not an event")
 
     def _skip(self, number: int, record: object, error: Exception) -> None:
-        if not self.skipped and not self._readers:
-            self._lookalike = formats.lookalike(record)
-        self.skipped += 1
+        if self._lookalike is None and not self._readers:
+            self._lookalike = _lookalike(record)
         if isinstance(error, UnknownType):
             name = name_of(error)
             if name not in self._unknown and len(self._unknown) >= _MAX_NAMED_TYPES:
@@ -139,3 +155,17 @@ class Translator:
             for name, (count, first) in self._unknown.items()
         )
         return f"{self._name}: skipped {total} event{'s' * (total != 1)} of unknown type: {types}"
+
+
+def _is_event(record: object) -> bool:
+    return isinstance(record, dict) and any(kind.recognises(record) for kind in formats.READERS)
+
+
+def _lookalike(record: object) -> str:
+    """What an input that begins with this record, and holds no event, seems to be."""
+    if not isinstance(record, dict) or not record:
+        return "JSON that holds no objects with keys"
+    if any(isinstance(value, list) and value and _is_event(value[0]) for value in record.values()):
+        return "events wrapped in an object (pass the array alone)"
+    keys = ", ".join(str(key)[:40] for key in list(record)[:6])
+    return lookalikes.kind_of_record(record) or f"JSON objects with the keys {keys}"
