@@ -1,10 +1,18 @@
+import asyncio
 import contextlib
 
 import pytest
 
 pytest.importorskip("agents")
 
-from agents import Agent, AgentsException, ModelRefusalError, ToolsToFinalOutputResult, function_tool
+from agents import (
+    Agent,
+    AgentsException,
+    ModelRefusalError,
+    RunState,
+    ToolsToFinalOutputResult,
+    function_tool,
+)
 from openai.types.responses import ResponseFunctionWebSearch
 
 import truespan
@@ -134,7 +142,7 @@ def test_no_code_of_a_tools_result_is_run_for_us(traces, run):
 def test_a_resume_links_to_its_pause_and_tells_of_the_hand_off_that_failed_before(traces, run):
     helper = as_tool(agent("helper", RuntimeError("overloaded")))
     lead = agent("lead", ask("ask_helper"), call("pay"), "done", tools=[helper, pay])
-    state = run(lead).to_state()
+    state = asyncio.run(RunState.from_json(lead, run(lead).to_state().to_json()))
     state.approve(*state.get_interruptions())
     with truespan.watch() as turn:
         run(lead, state)

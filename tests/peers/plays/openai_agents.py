@@ -5,6 +5,8 @@ import contextlib
 import agents
 from agents import RunConfig, function_tool, set_tracing_disabled
 
+import truespan
+
 from ...integrations.openai_agents.replies import chat, served
 from ...integrations.openai_agents.support import RUNNERS, add, agent, as_tool, ask, broken, call, pay
 
@@ -14,6 +16,12 @@ set_tracing_disabled(False)
 
 def traced(run, **options):
     run(agent("lead", call("broken"), "Sorry.", tools=[broken]), **options)
+
+
+def instrumented(run):
+    """For a set-up that has only the processor. The plays after this one have the integration too."""
+    truespan.instrument()
+    traced(run)
 
 
 def untraced(run):

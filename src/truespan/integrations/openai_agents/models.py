@@ -133,6 +133,7 @@ class ModelStream(ModelCall):
     """A model may return any async iterator, and the SDK closes it itself, so this is no generator."""
 
     stream: AsyncIterator[Any]
+    _is_reading = False
     # The response in the stream's last event, and what that event said of it.
     _last: tuple[object, Verdict] | None = None
 
@@ -146,25 +147,32 @@ class ModelStream(ModelCall):
 
     async def __anext__(self) -> Any:
         self.resume()
+        self._is_reading = True
         try:
             event = await self.stream.__anext__()
         except BaseException as error:
             self.end(None, None if isinstance(error, StopAsyncIteration) else error)
             raise
         finally:
+            self._is_reading = False
             self.suspend()
         self.yielded(event)
         return event
 
     async def aclose(self) -> None:
+        if self._is_reading:  # in another task, which will end the step
+            return await self._close()
         self.resume()
         try:
-            close = getattr(self.stream, "aclose", None) or getattr(self.stream, "close", None)
-            if callable(close) and inspect.isawaitable(closing := close()):
-                await closing
+            await self._close()
         finally:
             self.end(None, None if self._last else asyncio.CancelledError())
             self.suspend()
+
+    async def _close(self) -> None:
+        close = getattr(self.stream, "aclose", None) or getattr(self.stream, "close", None)
+        if callable(close) and inspect.isawaitable(closing := close()):
+            await closing
 
     @_reading
     def yielded(self, item: Any) -> None:
