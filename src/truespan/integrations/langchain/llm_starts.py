@@ -12,7 +12,7 @@ import functools
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackHandler
-from langchain_core.callbacks.manager import ahandle_event
+from langchain_core.callbacks import manager as callbacks
 
 from .call_scopes import is_our_handler
 
@@ -51,5 +51,7 @@ async def _tell(
     **kwargs: Any,
 ) -> None:
     kwargs.update(parent_run_id=manager.parent_run_id, tags=manager.tags, metadata=manager.metadata)
-    tell = functools.partial(ahandle_event, handlers, "on_llm_start", "ignore_llm", serialized, **kwargs)
+    tell = functools.partial(
+        callbacks.ahandle_event, handlers, "on_llm_start", "ignore_llm", serialized, **kwargs
+    )
     await asyncio.gather(*(tell([p], run_id=r.run_id) for p, r in zip(prompts, runs, strict=False)))

@@ -7,6 +7,7 @@ from typing import Any, cast
 from langchain_core.tracers.context import register_configure_hook
 
 from ...runtime.registry import INTEGRATIONS
+from . import peers
 from .handler import CallbackHandler
 from .patches import PATCHES
 
@@ -26,8 +27,10 @@ register_configure_hook(cast(Any, _switch), inheritable=True, handle_class=Callb
 
 def install() -> None:
     _switch.handler = CallbackHandler()
+    peers.PATCHES.apply()
 
 
 def uninstall() -> None:
     _switch.handler = None
+    peers.PATCHES.undo()
     PATCHES.undo()
