@@ -65,3 +65,10 @@ def test_a_timeout_stays_cancelled_during_a_request_and_after_it(traces, url, pa
     httpx.get(f"{url}/{path}", trust_env=False, timeout=30)
 
     assert outcome(wait_until(lambda: traces.all("lead"))[0]) == "cancelled"
+
+
+def test_uvicorn_does_not_take_a_starlette_application_for_a_factory(traces):
+    config = uvicorn.Config(app := fastapi.applications.Starlette(), proxy_headers=False)
+    config.load()
+
+    assert config.loaded_app is app

@@ -98,12 +98,14 @@ def test_what_a_peer_gets_right_is_left_alone(peer):
         assert not alone.findings, name
         assert with_us.shape == alone.shape, name
         assert len(errors(with_us)) == len(errors(alone)), name
-        assert not any(key.startswith("truespan.") for span in with_us.spans for key in span.attributes), name
+        assert not any(
+            "truespan.repaired" in span.attributes for span in with_us.spans if span.status != "ERROR"
+        ), name
 
 
 @pytest.mark.parametrize("peer", PEERS)
 def test_where_a_peer_records_no_evidence_nothing_is_repaired(peer):
-    """These are the limits that the manual states."""
+    """Without `instrument()`, these are the limits that the manual states."""
     assert play(peer, "wrapped", "middleware_rejects_the_result").one("lookup").status != "ERROR"
     assert not play(peer, "wrapped", "unknown_tool").all("no_such_tool")
     assert bool(errors(play(peer, "wrapped", "reader_leaves_between_steps"))) == (peer == "langfuse")
@@ -130,9 +132,10 @@ def test_a_delegation_that_outlives_its_run_is_closed(peer, form):
 def test_instrumenting_beside_a_peer_doubles_no_span_and_no_token_count(peer, order):
     for name in BESIDE:
         alone, both = play(peer, "alone", name), beside(peer, order, name)
-        assert both.shape == alone.shape, name
+        ours = [span for span in both.spans if span.scope == "truespan"]
+        assert [each for each in both.shape if each[0] != "truespan"] == alone.shape, name
+        assert all(span.status == "ERROR" for span in ours) and bool(ours) == name.startswith("unknown"), name
         assert sorted(both.input_tokens) == sorted(alone.input_tokens), name
-    assert both.log.count("already traces these runs") == 1
 
 
 @pytest.mark.parametrize("peer", PEERS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from types import MethodType
@@ -15,6 +16,17 @@ def after_fork(method: Callable[[], None]) -> None:
     """Call a bound method in the child of each fork, for as long as its object lives."""
     bound = cast(MethodType, method)
     _hooks.setdefault(bound.__self__, []).append(bound.__func__)
+
+
+class ForkSafeLock:
+    """A re-entrant lock, in `held`. A forked child gets a new one, since its owner may not exist there."""
+
+    def __init__(self) -> None:
+        self._reset()
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
+        self.held = threading.RLock()
 
 
 def _in_child() -> None:

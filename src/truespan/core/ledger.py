@@ -18,10 +18,9 @@ Invariants:
 from __future__ import annotations
 
 import itertools
-import threading
 
 from . import guard
-from .forks import after_fork
+from .forks import ForkSafeLock, after_fork
 from .outcomes import UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, explained, inherited, lost
 from .steps import Step
 
@@ -32,21 +31,9 @@ MAX_AGE_SECONDS = 24 * 3600.0
 _REAL_RESULTS = frozenset({Outcome.SUCCESS, Outcome.ERROR})
 
 
-class _Shared:
-    """A step of one ledger can be the child of another's, so all share a lock.
-
-    It is re-entrant, because the garbage collector and signal handlers end steps at any moment.
-    """
-
-    def __init__(self) -> None:
-        self.reset()
-        after_fork(self.reset)
-
-    def reset(self) -> None:
-        self.lock = threading.RLock()
-
-
-_shared = _Shared()
+# A step of one ledger can be the child of another's, so all share a lock. It is re-entrant, because the
+# garbage collector and signal handlers end steps at any moment.
+_lock = ForkSafeLock()
 
 
 class Ledger:
@@ -62,7 +49,7 @@ class Ledger:
         if len(self._open) >= self._max_open:
             self._end_all(self.oldest(self._max_open // 10 + 1), lost(ForcedEnd.MAX_AGE), step.start_ns)
         released: list[Step] = []
-        with _shared.lock:
+        with _lock.held:
             step.registry = self._open
             self._open[step] = None
             holder = _adopt(step)
@@ -81,7 +68,7 @@ class Ledger:
                 except Exception as error:
                     guard.internal_error("starting a step", error)
         finally:
-            with _shared.lock:
+            with _lock.held:
                 step.announced = True
                 ended_meanwhile = step.registry is None
             if ended_meanwhile:
@@ -94,7 +81,7 @@ class Ledger:
         """
         ended: list[Step] = []
         late = False
-        with _shared.lock:
+        with _lock.held:
             if step.verdict is None:
                 _decide(step, verdict, time_ns)
                 holder = step.holder
@@ -117,7 +104,7 @@ class Ledger:
 
     def release(self, step: Step) -> None:
         """Stop waiting for the cause of a held step's cancellation."""
-        with _shared.lock:
+        with _lock.held:
             ended = [] if step.verdict is None else _end(step)
         _report_ends(ended)
 
@@ -130,7 +117,7 @@ class Ledger:
         self._end_all(self.oldest(), verdict, time_ns)
 
     def oldest(self, count: int | None = None) -> list[Step]:
-        with _shared.lock:
+        with _lock.held:
             return list(itertools.islice(self._open.copy(), count))
 
     def _end_all(self, oldest_first: list[Step], verdict: Verdict, time_ns: int) -> None:

@@ -43,9 +43,14 @@ class _Client(ambient.Reader):
             raise
 
 
-async def _serve(call: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _serve(call: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """No coroutine function: uvicorn takes an application for a factory unless `app()` raises at once."""
     if len(args) != 3 or args[0].get("type") == "lifespan":
-        return await call(*args, **kwargs)
+        return call(*args, **kwargs)
+    return _serve_client(call, args, kwargs)
+
+
+async def _serve_client(call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     client = _Client(*args[1:])
     token = ambient.reader.set(client)
     try:

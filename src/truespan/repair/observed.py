@@ -11,7 +11,6 @@ else from a cancellation that is in flight as the span ends and was not when it 
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -23,7 +22,7 @@ from ..conventions.evidence import verdict_of_span, verdict_without_evidence
 from ..conventions.span_record import SpanRecord, record_of
 from ..conventions.verdicts import verdict_of_cut_off
 from ..core import guard, timer
-from ..core.forks import after_fork
+from ..core.forks import ForkSafeLock
 from ..core.outcomes import AGENTS, ForcedEnd, Kind, Outcome, Verdict, lost, shows_as_error
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import note_delegation
@@ -58,16 +57,7 @@ class Entry(Protocol):
     def close(self) -> None: ...
 
 
-class _Shared:
-    def __init__(self) -> None:
-        self.reset()
-        after_fork(self.reset)
-
-    def reset(self) -> None:
-        self.lock = threading.RLock()
-
-
-_shared = _Shared()
+_lock = ForkSafeLock()
 
 
 class ObservedSpan:
@@ -100,7 +90,7 @@ class ObservedSpan:
 
     def read(self, span: ReadableSpan, outlet: Outlet) -> Verdict | None:
         """Take the owner's end. Returns the verdict to end the step with, if this span ends it."""
-        with _shared.lock:
+        with _lock.held:
             entry, is_first = self._entry, self.is_open
             if is_first:
                 self._ended, self._entry = span, None
@@ -181,7 +171,7 @@ class ObservedSpan:
 
     def end_for_owner(self, verdict: Verdict, time_ns: int) -> None:
         """End the live span: in place beside other processors, or else as a copy."""
-        with _shared.lock:
+        with _lock.held:
             entry = self._entry
             if entry is None or entry.span is None or self._is_being_ended:
                 return
@@ -211,13 +201,14 @@ class ObservedSpan:
             or (verdict and verdict.failed)
         ):
             return False
-        with _shared.lock:
+        with _lock.held:
             if wrapper.registry is not None and self not in wrapper.observed:
-                wrapper.observed = (wrapper.observed[0], self)
+                held = (each for each in wrapper.observed[1:] if each.is_held)
+                wrapper.observed = (wrapper.observed[0], *held, self)
             return wrapper.registry is not None
 
     def _send(self) -> None:
-        with _shared.lock:
+        with _lock.held:
             span, outlets = self._ended, self._waiting
             if self._is_gone or span is None:
                 return
@@ -232,7 +223,8 @@ class ObservedSpan:
                 self._shows_failure = shows_as_error(verdict)
                 # A request that is released for a later one is not its step's span.
                 is_the_steps = step.verdict is not None or not all(each.wraps for each in self._outlets)
-                copy = amended(span, step, verdict, self._own, is_the_steps=is_the_steps)
+                own = None if step.reported else self._own
+                copy = amended(span, step, verdict, own, is_the_steps=is_the_steps)
         self._own = None
         if len(self._outlets) > len(outlets):
             self._copy = copy

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import Any
 
 from ..conventions.dialects import DIALECTS, Dialect
 from ..spans import sdk
@@ -19,8 +20,13 @@ def peer_packages(framework: str) -> list[str]:
     return [f"{dialect.package}.{framework}" for dialect in DIALECTS if dialect.package]
 
 
+def dialect_of_listener(listener: object, framework: str) -> Dialect | None:
+    cls: Any = type(listener)
+    return _dialect_of_class(cls, framework)
+
+
 @functools.lru_cache(maxsize=256)
-def dialect_of_listener(cls: type, framework: str) -> Dialect | None:
+def _dialect_of_class(cls: type, framework: str) -> Dialect | None:
     for base in cls.__mro__:
         for dialect in DIALECTS:
             if dialect.package and f"{base.__module__}.".startswith(f"{dialect.package}.{framework}."):
@@ -31,7 +37,7 @@ def dialect_of_listener(cls: type, framework: str) -> Dialect | None:
 def peer_among(listeners: Iterable[object], framework: str) -> Dialect | None:
     """The dialect of the first callback handler or trace processor that shares our provider."""
     for listener in listeners:
-        dialect = dialect_of_listener(type(listener), framework)  # type: ignore[arg-type]
+        dialect = dialect_of_listener(listener, framework)
         if dialect is not None and _shares_our_provider(listener, dialect):
             return dialect
     return None

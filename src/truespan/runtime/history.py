@@ -72,9 +72,11 @@ def add(step: TrackedStep, rows: Iterable[Any]) -> None:
     if run is None:
         return
     top, prefix = None if step is run else _attempt(step, run).id, next(_ids)
+    known = set()
     for row in rows:
+        known.add(row.id)
         attempt = Attempt(**{name: getattr(row, name) for name in Attempt.__slots__})
-        parent_id = top if row.parent_id is None else f"{prefix}/{row.parent_id}"
+        parent_id = f"{prefix}/{row.parent_id}" if row.parent_id in known else top
         _keep(run, replace(attempt, id=f"{prefix}/{row.id}", parent_id=parent_id))
 
 

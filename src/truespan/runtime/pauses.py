@@ -8,6 +8,7 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
+from typing import Any
 
 from opentelemetry.trace import Link
 
@@ -25,7 +26,7 @@ class Pause:
         self.links = () if span is None else (Link(span.get_span_context()),)
         self._counts = run.failed_steps, run.failed_delegations
         self._attempts = attempts
-        self._seen_by = tuple(map(weakref.ref, run.watchers))
+        self._seen_by = tuple(map(weakref.ref, _turns(run)))
 
     def carry_into(self, run: TrackedStep) -> None:
         """Give the resumed run what failed before the pause."""
@@ -33,9 +34,13 @@ class Pause:
         run.count_failures(*self._counts)
         history.add(run, self._attempts)
         seen_by = [reference() for reference in self._seen_by]
-        for watcher in run.watchers if self._attempts else ():
+        for watcher in _turns(run) if self._attempts else ():
             if watcher not in seen_by:
                 watcher.add_beneath(run, self._attempts)
+
+
+def _turns(run: TrackedStep) -> list[Any]:
+    return [each for each in run.listeners if hasattr(each, "add_beneath")]
 
 
 _paused: OrderedDict[Hashable, Pause] = OrderedDict()

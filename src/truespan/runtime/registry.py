@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..conventions.dialects import a2a, adk, agent_framework, crewai, llama_index, mcp, pydantic_ai, strands
+from ..core.forks import ForkSafeLock
 from .integration import Integration
 
 INTEGRATIONS = {
@@ -23,14 +24,17 @@ INTEGRATIONS = {
         Integration("strands", "strands-agents", "strands", "1.70", strands.DIALECT),
     )
 }
+_lock = ForkSafeLock()
 
 
 def enable(*, for_all: bool) -> None:
     """Trace every run of each framework, or only the runs that someone watches."""
-    for integration in INTEGRATIONS.values():
-        integration.enable(for_all=for_all)
+    with _lock.held:  # or a second thread would go on while the first is still installing
+        for integration in INTEGRATIONS.values():
+            integration.enable(for_all=for_all)
 
 
 def disable() -> None:
-    for integration in INTEGRATIONS.values():
-        integration.disable()
+    with _lock.held:
+        for integration in INTEGRATIONS.values():
+            integration.disable()

@@ -32,6 +32,9 @@ class Observed(Protocol):
     @property
     def is_open(self) -> bool: ...
 
+    @property
+    def is_held(self) -> bool: ...
+
     def step_ended(self, step: SpanStep) -> bool:
         """Give the span its step's outcome. False if it has gone out, and without that failure."""
 

@@ -14,6 +14,7 @@ from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
 from ..core import guard, timer
 from ..core.outcomes import AGENTS, ForcedEnd, Kind, Outcome, Verdict, failure, verdict_for
+from ..runtime import history
 from ..runtime.manual import Block
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import live
@@ -43,6 +44,7 @@ def merge_rows(step: TrackedStep, rows: list[Row], merged: Collection[str] = ())
     """Put a worker's rows under a step, and count their failures. `merged` has the ids already counted."""
     failures = [row for row in rows if row.failed and row.id not in merged]
     step.count_failures(len(failures), sum(row.kind is Kind.DELEGATION for row in failures))
+    history.add(step, [row for row in rows if row.id not in merged])
     for store in step.listeners:
         if isinstance(store, RowStore):
             store.put_beneath(step, rows)

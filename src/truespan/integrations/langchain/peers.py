@@ -14,7 +14,7 @@ from typing import Any
 
 from ...core import guard
 from ...runtime import ambient
-from ...runtime.coexistence import peer_among, peer_packages
+from ...runtime.coexistence import dialect_of_listener, peer_among, peer_packages
 from ...runtime.patching import Patch, PatchSet, around
 from ...runtime.step import TrackedStep
 from .call_scopes import is_our_handler, tree
@@ -22,19 +22,22 @@ from .runs import RunRecord
 from .tree import beside_peer, peer_attaches_late
 
 _guard = guard.Guard("the LangChain integration")
+_peer_among = _guard(peer_among)
 # For a run that has no step yet: the plumbing that its fellow's span is meanwhile.
 _unpaired: weakref.WeakKeyDictionary[RunRecord, TrackedStep] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
 def _beside(handlers: list[Any]) -> Iterator[bool]:
-    peer = _guard(peer_among)(handlers, "langchain")
-    if peer is None:
+    """Whether a fellow writes to our provider. One that attaches late matters wherever it writes."""
+    dialects = [dialect for each in handlers if (dialect := dialect_of_listener(each, "langchain"))]
+    if not dialects:
         yield False
         return
-    tokens = beside_peer.set(True), peer_attaches_late.set(peer.attaches_late)
+    has_peer = _peer_among(handlers, "langchain") is not None
+    tokens = beside_peer.set(has_peer), peer_attaches_late.set(any(each.attaches_late for each in dialects))
     try:
-        yield True
+        yield has_peer
     finally:
         for token in tokens:
             ambient.restore(token)
