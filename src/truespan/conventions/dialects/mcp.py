@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.outcomes import INTERRUPTED, Kind, Verdict
+from ...core.outcomes import INTERRUPTED, Kind, Outcome, Verdict
 from .. import attributes as attr
 from ..span_record import SpanRecord
 from .dialect import Dialect, Role
@@ -23,4 +23,10 @@ def _evidence(span: SpanRecord, _role: Role) -> Verdict | None:
     return INTERRUPTED if span.attributes.get(attr.ERROR_TYPE) == str(SIGN_IN_REQUIRED) else None
 
 
-DIALECT = Dialect("MCP", scopes=("mcp-python-sdk", "fastmcp"), role=_role, evidence=_evidence)
+DIALECT = Dialect(
+    "MCP",
+    control_flow={"mcp.shared.exceptions.UrlElicitationRequiredError": Outcome.INTERRUPTED},
+    scopes=("mcp-python-sdk", "fastmcp"),
+    role=_role,
+    evidence=_evidence,
+)

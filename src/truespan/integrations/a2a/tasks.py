@@ -1,0 +1,103 @@
+"""The tasks that this process has sent or heard of. One task can take many requests.
+
+| A request learns an outcome, and the task's delegation | Then                                  |
+|--------------------------------------------------------|---------------------------------------|
+| is open                                                | it ends so                            |
+| has ended with the task's final state                  | nothing                               |
+| has ended otherwise: paused, lost, or left running     | a new one, if the outcome is news     |
+| never was here                                         | a new one, if the task failed         |
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+
+from ...conventions import attributes as attr
+from ...core import timer
+from ...core.outcomes import AGENTS, UNKNOWN, Verdict
+from ...core.steps import Step
+from ...runtime import ambient
+from ...runtime.step import TrackedStep
+
+_REMEMBERED = 10_000
+# How long a delegation stays open for a poll, where no run's end settles that none will come.
+_IDLE_SECONDS = 600.0
+
+_tasks: OrderedDict[str, Task] = OrderedDict()
+
+
+def find(task_id: str) -> Task | None:
+    return _tasks.get(task_id)
+
+
+def remember(task_id: str, task: Task) -> None:
+    _tasks[task_id] = task
+    if len(_tasks) > _REMEMBERED:
+        _tasks.popitem(last=False)
+
+
+class Task:
+    """A task's latest delegation. It listens to that step, and to the run that it is polled in."""
+
+    # Whether the delegation ended with a state that the task never leaves.
+    is_settled = False
+    # Whether no request is reading the task's events, so that only a poll can end the delegation.
+    waits_for_poll = False
+    _ending: tuple[object, object] | None = None
+    _was_polled = False
+
+    def __init__(self, step: TrackedStep) -> None:
+        self.step: TrackedStep | None = step
+        step.listeners += (self,)
+
+    def open_step(self) -> TrackedStep | None:
+        """The delegation, for a request to go on with. Another turn needs a delegation of its own."""
+        step = self.step
+        if step is None or step.verdict is not None:
+            return None
+        if self.waits_for_poll:
+            if any(each.is_watching and each not in step.watchers for each in ambient.watchers.get()):
+                self._stop_waiting()
+                return None
+            self._was_polled = True
+            if step.parent is None or step.parent.verdict is None:
+                # The step that sent the task waits for it. A later tool that asks only looks in on it.
+                step.detached = False
+                step.describe({attr.DETACHED: False})
+        return step
+
+    def is_news(self, verdict: Verdict) -> bool:
+        return not self.is_settled and self._ending != (verdict.outcome, verdict.error_type)
+
+    def wait_for_poll(self) -> None:
+        self.waits_for_poll = True
+        run, above = None, self.step and self.step.holder
+        while above is not None:
+            run, above = above if above.kind in AGENTS else run, above.holder
+        if run is None:
+            timer.call_weakly(_IDLE_SECONDS, self._check_idle)
+        else:
+            run.listeners += (self,)
+
+    def started(self, step: Step) -> None:
+        pass
+
+    def ended(self, step: Step) -> None:
+        if step is self.step and step.verdict is not None:
+            self.step, self._ending = None, (step.verdict.outcome, step.verdict.error_type)
+        else:
+            self._stop_waiting()
+
+    def late(self, step: Step, verdict: Verdict, time_ns: int) -> None:
+        pass
+
+    def _check_idle(self) -> None:
+        if self._was_polled:
+            self._was_polled = False
+            timer.call_weakly(_IDLE_SECONDS, self._check_idle)
+        else:
+            self._stop_waiting()
+
+    def _stop_waiting(self) -> None:
+        if self.waits_for_poll and (step := self.step) is not None:
+            step.finish(UNKNOWN)
