@@ -1,8 +1,7 @@
-"""Judges spans: each alone as it is read, by the exporter's rules, and then by its ancestors."""
+"""Judges spans: each alone as it is read, by the exporter's rules, and then in its trace."""
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Iterable
 
 from ..conventions import attributes as attr
@@ -12,12 +11,10 @@ from ..conventions.langchain import markers
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import AGENTS, FAILURES, Kind, Outcome, read_outcome
 from ..core.text import name_of
-from .ancestry import Lineage
 from .findings import Doubt, Finding, Report
-
-# Names can hold ids, so that each span has its own.
-MAX_NAMES = 50_000
-OTHER_NAMES = "(other names)"
+from .spans import Span
+from .steps import Found, find_steps
+from .store import MISSING, stored
 
 _FINDINGS = {
     evidence.FAILURE: Finding.FAILURES_SHOWN_AS_HEALTHY,
@@ -26,128 +23,116 @@ _FINDINGS = {
 }
 _MARKING_KEYS = tuple(each.role_key for each in DIALECTS if each.marks_success)
 
-# What is kept of each span for the second pass.
-_STEP = 1
-_AGENT = 2
-_TOOL = 4
-_DELEGATES = 8  # a tool that says so by its name, or that has an agent beneath it
-_FAILED = 16
-_STATES_STATUS = 32  # in its instrumentation's own attribute
-_SILENT = 64  # no status, no outcome and no output
-_OWES_OUTCOME = 128  # it never ended, or its instrumentation marks each success
-_CUTTABLE = 256
-_REMOTE_PARENT = 512
-_REPORTED = 1024
+_BY_NAME: dict[str, Finding | Doubt] = {each.name: each for each in (*Finding, *Doubt)}
+
+# What is kept of each span for judging it in its trace.
+_KNOWN = 1  # some dialect knows it
+_DELEGATES = 2  # a tool that says so by its name
+_FAILED = 4
+_STATES_STATUS = 8  # in its instrumentation's own attribute
+_SILENT = 16  # no status, no outcome and no output
+_OWES_OUTCOME = 32  # it never ended, or its instrumentation marks each success
+_CUTTABLE = 64
+_REMOTE_PARENT = 128
 
 
 def audit(spans: Iterable[SpanRecord]) -> Report:
-    judge = _Judge()
-    for span in spans:
-        judge.read(span)
-    return judge.finish()
+    report = Report()
+    with stored(spans, _judged_alone) as store:
+        report.spans = report.duplicate_ids = store.span_count
+        report.traces = len(store.trace_ids)
+        for number, trace_id in enumerate(store.trace_ids):
+            trace = store.trace(number)
+            report.duplicate_ids -= len(trace)
+            report.agent_spans += sum(_marks(span) & _KNOWN for span in trace)
+            for what, span, reason in _judged_in_trace(trace):
+                report.add(what, span.name, trace_id, reason)
+    return report
 
 
-class _Judge:
-    def __init__(self) -> None:
-        self._report = Report()
-        self._lineage = Lineage()
-        self._marks = array("H")
-        self._ends = array("Q")
-        self._names: list[str] = []
-        self._known_names: dict[str, str] = {}
-
-    def read(self, span: SpanRecord) -> None:
-        report = self._report
-        report.spans += 1
-        number = self._lineage.add(span)
-        role = role_of(span.attributes, span.scope, span.name)
-        repair = evidence.repair_for(span) if role is not None or span.status != "UNSET" else None
-        name = self._shared(span.name if role is None else evidence.step_name(span))
-        is_new = number == len(self._marks)
-        if is_new:
-            report.agent_spans += role is not None
-            self._marks.append(_marks_of(span, role, repair, name))
-            self._ends.append(max(span.end_ns, 0))
-            self._names.append(name)
-        else:
-            report.duplicate_ids += 1
-            if self._marks[number] & _REPORTED:
-                return
-        if repair is not None:
-            self._marks[number] = self._marks[number] & ~_SILENT | _REPORTED
-            report.add(_FINDINGS[repair.what], name, span.trace_id, repair.verdict.reason)
-        elif role is not None and is_new and (what := _without_ancestors(span, role)) is not None:
-            self._marks[number] &= ~_SILENT
-            forced = span.attributes.get(attr.FORCED_END)
-            report.add(what, name, span.trace_id, forced and f"forced: {name_of(forced)}")
-
-    def finish(self) -> Report:
-        self._report.traces = self._lineage.trace_count
-        for number in self._lineage.orphans():
-            remote = self._marks[number] & _REMOTE_PARENT
-            self._add(Doubt.REMOTE_PARENT if remote else Finding.PARENT_NEVER_ARRIVED, number)
-        self._judge_silent_steps()
-        return self._report
-
-    def _judge_silent_steps(self) -> None:
-        """By convention no status is a success, so it is no outcome only where something else says so."""
-        marks = self._marks
-        enclosing_step = self._lineage.nearest(lambda number: marks[number] & (_AGENT | _TOOL))
-        enclosing_work = self._lineage.nearest(lambda number: marks[number] & _STEP)
-        failed_ancestor = self._lineage.nearest(lambda number: marks[number] & _FAILED)
-        for number, mark in enumerate(marks):
-            if not mark & _AGENT or enclosing_work(number) < 0:
-                continue
-            lost = bool(mark & _SILENT) and self._is_lost(number, failed_ancestor(number))
-            if mark & _SILENT:
-                self._add(Finding.DELEGATIONS_WITH_NO_OUTCOME if lost else Doubt.SILENT_DELEGATION, number)
-            if (above := enclosing_step(number)) >= 0 and marks[above] & _TOOL:
-                # One delegation is counted once, and not again for the tool that carried it.
-                marks[above] = marks[above] & ~_SILENT if lost else marks[above] | _DELEGATES
-        for number, mark in enumerate(marks):
-            if mark & _TOOL and mark & _SILENT:
-                lost = bool(mark & _DELEGATES) and self._is_lost(number, failed_ancestor(number))
-                self._add(Finding.DELEGATIONS_WITH_NO_OUTCOME if lost else Doubt.NO_OUTPUT, number)
-
-    def _is_lost(self, number: int, failed: int) -> bool:
-        marks = self._marks
-        if marks[number] & _OWES_OUTCOME:
-            return True
-        if failed < 0:
-            return False
-        if marks[number] & _CUTTABLE and marks[failed] & _STATES_STATUS:
-            return True
-        return 0 < self._ends[failed] <= self._ends[number]
-
-    def _add(self, what: Finding | Doubt, number: int) -> None:
-        self._report.add(what, self._names[number], self._lineage.trace_id(number))
-
-    def _shared(self, name: str) -> str:
-        known = self._known_names.get(name)
-        if known is not None:
-            return known
-        name = name_of(name)
-        if len(self._known_names) >= MAX_NAMES:
-            return self._known_names.get(name, OTHER_NAMES)
-        return self._known_names.setdefault(name, name)
+def _judged_alone(span: SpanRecord) -> tuple[int, str | None, str | None]:
+    """Its marks, and the name and reason of the finding or doubt that it has by itself."""
+    role = None if attr.RECORD in span.attributes else role_of(span.attributes, span.scope, span.name)
+    repair = evidence.repair_for(span) if role is not None or span.status != "UNSET" else None
+    marks = _marks_of(span, role, repair)
+    if repair is not None:
+        return marks & ~_SILENT, _FINDINGS[repair.what].name, repair.verdict.reason
+    if role is not None and (what := _without_ancestors(span, role)) is not None:
+        forced = span.attributes.get(attr.FORCED_END)
+        return marks & ~_SILENT, what.name, f"forced: {name_of(forced)}" if forced else None
+    return marks, None, None
 
 
-def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | None, name: str) -> int:
+def _marks(span: Span) -> int:
+    return int(span.details.extra[0])
+
+
+def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span, str | None]]:
+    found = find_steps(trace)
+    # One call has one finding, however many spans show it.
+    reported: set[Span] = set()
+    for span in trace:
+        marks, name, reason = span.details.extra
+        what, step = _BY_NAME.get(name), found.repeats.get(span, span)
+        if span in found.unanswered:
+            what, reason = Finding.FAILURES_SHOWN_AS_HEALTHY, span.verdict.reason
+        if what is not None and (step is span or (isinstance(what, Finding) and step not in reported)):
+            if isinstance(what, Finding):
+                reported.add(step)
+            yield what, span, reason
+        if span.parent is MISSING:
+            yield Doubt.REMOTE_PARENT if marks & _REMOTE_PARENT else Finding.PARENT_NEVER_ARRIVED, span, None
+    for what, span in _silent_steps(trace, found):
+        yield what, span, None
+
+
+def _silent_steps(trace: list[Span], found: Found) -> Iterable[tuple[Finding | Doubt, Span]]:
+    """By convention no status is a success, so it is no outcome only where something else says so."""
+    failed_above: dict[Span, Span] = {}
+    for span in trace:
+        if isinstance(span.parent, Span) and _marks(span.parent) & _FAILED:
+            failed_above[span] = span.parent
+        elif span.parent in failed_above:
+            failed_above[span] = failed_above[span.parent]
+    # One delegation is counted once, and not again for the tool that carried it.
+    carried_lost: set[Span | None] = set()
+    for step in reversed(found.steps):
+        marks = _marks(step)
+        if not marks & _SILENT or step in found.unanswered:
+            continue
+        is_lost = _is_lost(step, failed_above.get(step))
+        if step.kind in AGENTS and step.parent_id is not None:
+            if is_lost:
+                carried_lost.add(step.parent_id)
+            yield Finding.DELEGATIONS_WITH_NO_OUTCOME if is_lost else Doubt.SILENT_DELEGATION, step
+        elif step.kind is Kind.TOOL and step not in carried_lost:
+            is_lost = is_lost and bool(marks & _DELEGATES or step.target)
+            yield Finding.DELEGATIONS_WITH_NO_OUTCOME if is_lost else Doubt.NO_OUTPUT, step
+
+
+def _is_lost(step: Span, failed: Span | None) -> bool:
+    if _marks(step) & _OWES_OUTCOME:
+        return True
+    if failed is None:
+        return False
+    return (
+        bool(_marks(step) & _CUTTABLE and _marks(failed) & _STATES_STATUS) or 0 < failed.end_ns <= step.end_ns
+    )
+
+
+def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | None) -> int:
     marks = _REMOTE_PARENT if span.parent_is_remote else 0
     if role is None:
         return marks
     attributes = span.attributes
     states_status = verdicts.first_of(attributes, verdicts.STATUS_KEYS) is not None
-    marks |= _STEP | _STATES_STATUS * states_status
+    marks |= _KNOWN | _STATES_STATUS * states_status
     if repair.verdict.failed if repair is not None else span.status == "ERROR":
         marks |= _FAILED
-    if role in AGENTS:
-        marks |= _AGENT
-    elif role is Kind.TOOL:
-        marks |= _TOOL
-        if name == markers.TASK_TOOL or markers.named_hand_off(name) or attr.TARGET in attributes:
-            marks |= _DELEGATES
-    else:
+    if role is Kind.TOOL:
+        name = evidence.step_name(span, role)
+        marks |= _DELEGATES * bool(name == markers.TASK_TOOL or markers.named_hand_off(name))
+    elif role not in AGENTS:
         return marks
     says_nothing = span.status == "UNSET" and not states_status and attr.OUTCOME not in attributes
     if says_nothing and evidence.output_of(attributes) is None:
@@ -160,7 +145,7 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
 
 
 def _without_ancestors(span: SpanRecord, role: Role) -> Finding | Doubt | None:
-    """What is to be said of a step that needs no repair, by what it holds itself."""
+    """The finding or doubt for a step that needs no repair, judged by the span alone."""
     stated = span.attributes.get(attr.OUTCOME)
     if span.status == "ERROR" or read_outcome(stated) in FAILURES:
         return None

@@ -9,6 +9,9 @@ from typing import Any
 from ..core.text import escaped
 
 FORMAT_VERSION = 1
+# Names can hold ids, so that each span has its own.
+MAX_NAMES = 50_000
+OTHER_NAMES = "(other names)"
 _EXAMPLES = 3
 _NAMES_IN_TEXT = 10
 _NAME_WIDTH = 40
@@ -56,6 +59,8 @@ class Report:
     )
 
     def add(self, what: Finding | Doubt, name: str, trace_id: str, reason: str | None = None) -> None:
+        if name not in self.groups[what] and len(self.groups[what]) >= MAX_NAMES:
+            name = OTHER_NAMES
         group = self.groups[what].get(name)
         if group is None:
             group = self.groups[what][name] = Group(reason=reason)
@@ -83,7 +88,7 @@ class Report:
         }
 
     def to_text(self) -> str:
-        lines = [f"{_some(self.spans, 'span')} in {_some(self.traces, 'trace')}", ""]
+        lines = [f"{some(self.spans, 'span')} in {some(self.traces, 'trace')}", ""]
         for finding in Finding:
             lines += [f"{finding.value}: {self.count(finding):,}", *self._rows(finding, "  ")]
         doubts = []
@@ -124,9 +129,9 @@ class Report:
             for name, group in shown
         ]
         if len(ranked) > len(shown):
-            rows.append(f"{indent}and {_some(len(ranked) - len(shown), 'more name')}; --json lists them all")
+            rows.append(f"{indent}and {some(len(ranked) - len(shown), 'more name')}; --json lists them all")
         return rows
 
 
-def _some(count: int, noun: str) -> str:
+def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,9 +7,10 @@ import json
 import sys
 
 from ..analysis.audit import audit
+from ..analysis.store import StoreError
 from ..console import terminal
 from . import reading
-from .errors import FAILED, raise_if_unprinted
+from .errors import FAILED, CommandError, raise_if_unprinted
 from .screen import Screen
 
 
@@ -21,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     spans = reading.Input(arguments.file)
-    report = audit(spans)
+    try:
+        report = audit(spans)
+    except StoreError as error:
+        raise CommandError(str(error)) from None
     report.input_problems = spans.problems
     text = json.dumps(report.to_json(), indent=2) + "\n" if arguments.json else report.to_text()
     screen = Screen(sys.stdout)

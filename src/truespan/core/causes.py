@@ -9,10 +9,11 @@ A failure is a **cause** unless:
 |---------------------------------------------------------|------------------------------------------|
 | was cancelled or force-ended, and its parent failed     | fell with its parent                     |
 | was cancelled just as a sibling failed                  | fell with that sibling                   |
-| has a failed child's reason, or no reason of its own    | passes that failure on                   |
+| quotes a failed child's reason, or is quoted in it      | passes that failure on                   |
 | started nothing after a child failed                    | passes it on in other words              |
 
-The last row does not hold for a node, nor for a tool call whose failure goes back to the model that asked.
+Where both have a reason, the last row does not hold for a node, nor for a child that is a model's tool call,
+since that failure goes back to the model.
 
 A failure is **made good**, with all that failed beneath it, when the same agent then succeeded at the same
 work: a step of that kind and name, or any model in place of a model. One success makes good one line of
@@ -177,10 +178,11 @@ def _passes_on(step: E, failed_children: list[E], last_start_ns: int) -> bool:
     own = (step.reason or NO_REASON).rstrip("…")
     for child in failed_children:
         theirs = (child.reason or NO_REASON).rstrip("…")
-        if own == NO_REASON or theirs in own or own in theirs:
+        is_unexplained = NO_REASON in (own, theirs)
+        if not is_unexplained and (theirs in own or own in theirs):
             return True
-        was_last = last_start_ns <= (child.end_ns or 0)
-        if was_last and step.kind is not Kind.NODE and child.reply_id is None:
+        may_reword = step.kind is not Kind.NODE and child.reply_id is None
+        if last_start_ns <= (child.end_ns or 0) and (is_unexplained or may_reword):
             return True
     return False
 

@@ -13,7 +13,7 @@ from ..conventions import attributes as attr
 from ..core import guard
 from ..core.forks import after_fork
 from ..core.hooks import call_hook
-from ..core.outcomes import ForcedEnd, Kind, Outcome, Verdict, inherited
+from ..core.outcomes import SUCCESS, ForcedEnd, Kind, Outcome, Verdict, inherited
 from ..core.steps import Step
 from ..core.text import name_of
 from .labels import query_of
@@ -28,6 +28,7 @@ class RowStore:
         self._rows: dict[str, Row] = {}
         # The ids of rows that are not shown: plumbing and nodes. One is shown if its step ends as counted.
         self._unshown: set[str] = set()
+        self._failed_nodes: set[str] = set()
         self.is_watching = True
         self._open: dict[Step, None] = {}
         # By `id(step)`, since holding an ended step would hold its span too.
@@ -92,7 +93,7 @@ class RowStore:
 
     def ended(self, step: Step) -> None:
         if step.verdict is not None and step in self._open:
-            if _has_row(step):
+            if _has_row(step) or self._retries_a_node(step):
                 self._unshown.discard(self._ids[id(step)])
             self.put([self._ended_row(step, step.verdict, step.end_ns)], closing=step)
 
@@ -140,6 +141,10 @@ class RowStore:
         for waker in list(self.wakers):
             waker()
 
+    def _retries_a_node(self, step: Step) -> bool:
+        """A healthy node gets a row after one of its name has failed, or that failure would look hidden."""
+        return step.kind is Kind.NODE and step.name in self._failed_nodes and step.verdict == SUCCESS
+
     def _held(self) -> list[Row]:
         """Ended rows for the cancelled steps that the ledger still holds, since an answer cannot wait."""
         rows = []
@@ -175,6 +180,8 @@ class RowStore:
         self._rows[row.id] = row
         if row.id in self._unshown:
             return False
+        if row.kind is Kind.NODE and row.failed:
+            self._failed_nodes.add(row.name)
         self.changes.append(self._shown(row))
         return True
 

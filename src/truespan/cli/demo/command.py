@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
 
 from opentelemetry.sdk.resources import SERVICE_NAME
@@ -50,6 +51,13 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         provider.shutdown()
         uninstrument()
+    terminal.write(screen, f"To rank what failed: {_report_command(arguments.output)}\n")
     destination.raise_if_lost()
     raise_if_unprinted(screen)
     return 0
+
+
+def _report_command(path: str | None) -> str:
+    if path in (None, "-"):
+        return "truespan demo -o - | truespan report - --html report.html"
+    return f"truespan report {shlex.quote(str(path))} --html report.html"
