@@ -13,7 +13,9 @@ def test_the_demo_prints_writes_and_sends_its_five_traces(tmp_path, receiver):
     assert [span["spanId"] for span in spans] == [span.span_id.hex() for span in receiver.spans]
     *_, last_line = result.stdout.splitlines()
     assert last_line == f"To rank what failed: truespan report {path} --html report.html"
-    assert "1 failed, and 2 succeeded over a hidden failure" in truespan_command("report", path, check=0).stdout
+    assert (
+        "1 failed, and 2 succeeded over a hidden failure" in truespan_command("report", path, check=0).stdout
+    )
 
 
 def test_a_failed_export_is_exit_1(receiver):

@@ -1,4 +1,4 @@
-"""examples/chat over HTTP. Its page is tested in test_chat_in_a_browser.py."""
+"""examples/chat over HTTP. Its page is tested in tests/browser."""
 
 import http.client
 import json

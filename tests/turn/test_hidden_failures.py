@@ -163,3 +163,12 @@ def test_a_failed_node_is_stored_under_a_kind_that_the_first_release_reads(form)
     assert stored["version"] == 1
     assert [step["kind"] for step in stored["steps"]] == ["run", "tool"]
     assert hidden(truespan.Turn.from_json({**stored, "format": "truespan.turn"})) == ["node plan"]
+
+
+def test_a_node_that_is_retried_with_success_is_made_good():
+    with a_run() as turn:
+        live.start(Kind.NODE, "route").returned()
+        live.start(Kind.NODE, "plan").raised(KeyError("topic"))
+        live.start(Kind.NODE, "plan").returned()
+    assert [step.label for step in turn.steps[1:]] == ["plan failed", "plan finished"]
+    assert hidden(turn) == []

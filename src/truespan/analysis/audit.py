@@ -20,7 +20,10 @@ _FINDINGS = {
     evidence.FAILURE: Finding.FAILURES_SHOWN_AS_HEALTHY,
     evidence.PAUSE: Finding.PAUSES_SHOWN_AS_ERRORS,
     evidence.HAND_OFF: Finding.HAND_OFFS_SHOWN_AS_ERRORS,
+    # Version 1 of the JSON has no section of its own for these.
+    evidence.FALSE_ERROR: Finding.HAND_OFFS_SHOWN_AS_ERRORS,
 }
+_NO_HAND_OFF = "no hand-off, but a step that succeeded"
 _MARKING_KEYS = tuple(each.role_key for each in DIALECTS if each.marks_success)
 
 _BY_NAME: dict[str, Finding | Doubt] = {each.name: each for each in (*Finding, *Doubt)}
@@ -56,7 +59,8 @@ def _judged_alone(span: SpanRecord) -> tuple[int, str | None, str | None]:
     repair = evidence.repair_for(span) if role is not None or span.status != "UNSET" else None
     marks = _marks_of(span, role, repair)
     if repair is not None:
-        return marks & ~_SILENT, _FINDINGS[repair.what].name, repair.verdict.reason
+        reason = _NO_HAND_OFF if repair.what == evidence.FALSE_ERROR else repair.verdict.reason
+        return marks & ~_SILENT, _FINDINGS[repair.what].name, reason
     if role is not None and (what := _without_ancestors(span, role)) is not None:
         forced = span.attributes.get(attr.FORCED_END)
         return marks & ~_SILENT, what.name, f"forced: {name_of(forced)}" if forced else None

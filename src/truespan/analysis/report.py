@@ -22,7 +22,7 @@ MAX_ANSWERS = 10_000
 OTHER_REASONS = "(other reasons)"
 _EXAMPLES = 3
 _HAND_OFFS_AN_ANSWER = 10
-_ELSEWHERE = ("a sub-agent", "it failed outside this trace: before a pause, or in a worker")
+_ELSEWHERE = ("a sub-agent", "failed or was lost outside this trace, in a worker or before a pause")
 
 _WORD = re.compile(r"[\w@+-]+(?:\.[\w@+-]+)*")
 # A digit, an address, a run of hex letters, or the random letters after a prefix such as `call_`.

@@ -1,24 +1,13 @@
-"""examples/chat in headless Chromium: the one on PATH, or the one that CHROMIUM names."""
-
-import os
-import shutil
+"""examples/chat in headless Chromium."""
 
 import pytest
 
-from .chat import serving
-from .support import failure_notice
+from ..turn.chat import serving
+from ..turn.support import failure_notice
 
 pytestmark = pytest.mark.browser
 
 RED = "rgb(179, 38, 30)"
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 # One look at the page, so that all of it is from the same moment.
 LOOK = """() => {
     const red = (each) => getComputedStyle(each).color === "%s";
@@ -32,27 +21,6 @@ LOOK = """() => {
     };
 }""".replace("%s", RED)
 FAILED_IN_THE_WORKER = ["check_facts failed", "fact_checker could not finish", "Search failed"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    names = [os.environ["CHROMIUM"]] if "CHROMIUM" in os.environ else ["chromium", "chromium-browser"]
-    program = next(filter(None, map(shutil.which, names)), None)
-    assert program, f"{names[0]} was not found: install Chromium, or set CHROMIUM to its path"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    with browser.new_page() as page:
-        page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert not errors
 
 
 def once(page, condition):
