@@ -37,6 +37,8 @@ _REPR_STARTS = (
     "content=",
     "page_content=",
     "Command(",
+    "[Command(",
+    "[ToolMessage(",
     "Document(",
     "meta=",
     "CallToolResult(",
@@ -54,11 +56,11 @@ _JS_ABORT = re.compile(r"Th(?:e|is) operation was aborted|Abort(?:ed)?\Z")
 
 
 def result_of(text: str) -> object:
-    """A tool's result, out of the text that an instrumentation put on its span."""
+    """A tool's result, out of the text that stands for it on a span or in a stream."""
     try:
         value = json.loads(text) if text.lstrip().startswith(("{", "[")) else text
     except (ValueError, RecursionError):
-        return text
+        value = text
     if type(value) is dict and "output" in value and value.keys() <= {"output", "kwargs"}:
         value = value["output"]
     return revived(value)
@@ -101,7 +103,10 @@ def _with_newest_revived(items: list[Any], depth: int) -> list[Any]:
 
 def _from_repr(text: str, depth: int) -> Any:
     if text.startswith("Command(") and "ToolMessage(" not in text and "goto=" not in text:
-        return {"goto": ()}  # every model call makes one, and nothing in it is read
+        return {"goto": ()}  # each model call makes such a command, so it is not worth parsing
+    if text.startswith("["):
+        items = fields_of(f"items={text}")
+        return text if items is None else revived(items.get("items"), depth)
     fields = fields_of(text)
     return text if fields is None else _from_fields(fields, depth)
 

@@ -12,10 +12,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..conventions import attributes as attr
-from ..conventions.decoding import revived, verdict_of_error
+from ..conventions.decoding import result_of, revived, verdict_of_error
 from ..conventions.langchain import markers, messages
 from ..core import settings
 from ..core.outcomes import SUCCESS, ForcedEnd, Kind, Outcome, Verdict, failure, lost
+from ..core.results import is_tool_message
 from ..core.values import field
 from ..integrations.langchain.runs import RunRecord
 from ..integrations.langchain.tree import RunTree, has_node_tag
@@ -160,7 +161,7 @@ class LangChainReader(Reader):
             is_read = run.step or run.delegation or (run.is_node and run.graph and run.graph.calls)
             self._tree.chain_ended(run_id, revived(output) if is_read else None)
         elif run_type == "tool":
-            self._tool_returned(run, revived(output))
+            self._tool_returned(run, _result(output))
         elif run_type == "model":
             self._tree.model_ended(run_id, *_reply(output))
         else:
@@ -329,6 +330,16 @@ def _arguments(input: Any) -> object:
         except (ValueError, RecursionError):
             pass
     return input
+
+
+def _result(output: object) -> object:
+    """A writer may have turned the tool's message into JSON text. Other text is the tool's own."""
+    if type(output) is str and '"tool_call_id"' in output:
+        result = result_of(output)
+        items = result if type(result) is list else [result]
+        if all(is_tool_message(each) or messages.is_command(each) for each in items):
+            return result
+    return revived(output)
 
 
 def _prompt(input: object) -> list[object]:

@@ -66,8 +66,8 @@ class ServerParts:
         if not self._modes:
             return None
         return (
-            f"a LangGraph stream in the {' and '.join(self._modes)} mode, which does not show each step (ask "
-            'LangGraph Server for stream_mode=["events", "updates"], or a graph for astream_events)'
+            f"a LangGraph stream whose modes ({', '.join(self._modes)}) do not show each step: ask LangGraph "
+            'Server for stream_mode=["events", "updates"], or a graph for astream_events'
         )
 
     def _note_run(self, event: Event) -> None:
