@@ -12,10 +12,12 @@ processors:
     error_mode: ignore
     trace_conditions:
       # A cancelled step may have no ERROR status. A run that hid a failure is searched for by its own span.
+      # A step that hangs has nothing to show but its record.
       - &failure >-
         span.status.code == STATUS_CODE_ERROR
         or span.attributes["truespan.outcome"] == "cancelled"
         or span.attributes["truespan.failed_steps"] > 0
+        or span.attributes["truespan.record"] == "still_running"
 
   filter/only_failures:
     error_mode: ignore
@@ -23,7 +25,8 @@ processors:
       - >-
         not (span.status.code == STATUS_CODE_ERROR
         or span.attributes["truespan.outcome"] == "cancelled"
-        or span.attributes["truespan.failed_steps"] > 0)
+        or span.attributes["truespan.failed_steps"] > 0
+        or span.attributes["truespan.record"] == "still_running")
 
   tail_sampling:
     decision_wait: ${env:SAMPLING_WAIT:-10m}

@@ -23,6 +23,8 @@ processors:
       - set(span.attributes["gen_ai.agent.name"], "(unknown agent)")
         where span.attributes["truespan.kind"] == "delegation"
         and (span.attributes["error.type"] == "unknown_agent" or span.attributes["error.type"] == "unknown_tool")
+      # A person's "no" is a failure of the call, and none of the system's.
+      - set(span.attributes["truespan.declined"], true) where span.attributes["error.type"] == "approval_rejected"
       - truncate_all(span.attributes, 128)
 
   # Keeps only durations that were measured. The overflow series mixes both sorts.
@@ -50,6 +52,8 @@ connectors:
       - name: gen_ai.agent.name
     calls_dimensions:
       - name: truespan.has_failed_delegation
+      - name: truespan.has_unrecovered_delegation
+      - name: truespan.declined
     histogram:
       unit: s
       dimensions:

@@ -3,13 +3,13 @@ groups:
   - name: truespan-agents
     rules:
       # Steps that succeeded or failed by themselves. A forced end is the failure of whatever forced it,
-      # except that a run has nothing above it to blame.
+      # except that a run has nothing above it to blame. A call that a person declined is nobody's failure.
       - record: truespan:judged_steps:increase10m
         expr: |
           sum by (service_name, truespan_kind, truespan_outcome, gen_ai_tool_name, gen_ai_agent_name) (
-            increase(truespan_steps_calls_total{truespan_outcome=~"success|error|cancelled", truespan_forced_end=""}[10m])
+            increase(truespan_steps_calls_total{truespan_outcome=~"success|error|cancelled", truespan_forced_end="", truespan_declined=""}[10m])
             or
-            increase(truespan_steps_calls_total{truespan_outcome=~"success|error|cancelled", truespan_kind="run"}[10m])
+            increase(truespan_steps_calls_total{truespan_outcome=~"success|error|cancelled", truespan_kind="run", truespan_declined=""}[10m])
           )
 
       # Invented names are pooled and always fail, so their rate says nothing.
@@ -68,6 +68,14 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $labels.service_name }}: {{ $value | humanizePercentage }} of steps end with no known outcome"
+
+      # A slow step is no failure, so this never pages.
+      - alert: StepsStillRunning
+        expr: sum by (service_name) (increase(truespan_records_calls_total{truespan_record="still_running"}[15m])) >= 3
+        labels:
+          severity: ticket
+        annotations:
+          summary: "{{ $labels.service_name }}: steps have been running for long with no progress"
 
       - alert: AgentProcessDied
         expr: sum by (service_name) (increase(truespan_records_calls_total{truespan_record="process_died"}[15m])) > 0

@@ -3,14 +3,21 @@
 import pytest
 
 from . import manual
-from .otlp import SERVICE, death_notice, send, step
+from .otlp import SERVICE, death_notice, send, span, step
 from .programs import wait_for
 from .servers import Jaeger
 
 pytestmark = pytest.mark.backends
 
 TARGETS = {
-    "Runs that answered although a hand-off failed": [step("run", "lead", has_failed_delegation=True)],
+    "Runs that answered although a hand-off failed": [
+        unrecovered := step("run", "lead", has_failed_delegation=True, has_unrecovered_delegation=True)
+    ],
+    "The same, with the hand-offs that a retry made good": [
+        step("run", "lead", has_failed_delegation=True),
+        unrecovered,
+    ],
+    "Steps that are still running": [span("truespan.still_running", {"truespan.record": "still_running"})],
     "Failed hand-offs": [step("delegation", "researcher", "error")],
     "Cancelled steps": [step("delegation", "writer", "cancelled")],
     "Calls of tools that do not exist": [
@@ -30,7 +37,7 @@ OTHERS = [
 @pytest.fixture(scope="module")
 def jaeger(module_servers):
     jaeger = module_servers.start(Jaeger)
-    spans = {span.span_id: span for group in (*TARGETS.values(), OTHERS) for span in group}
+    spans = {one.span_id: one for group in (*TARGETS.values(), OTHERS) for one in group}
     send(jaeger.otlp_url, list(spans.values()))
     wait_for(lambda: len(jaeger.search(SERVICE)) == len(spans))
     return jaeger
@@ -46,5 +53,5 @@ def test_each_search_in_the_docs_is_tested_and_has_a_traceql_twin():
 def test_a_search_in_the_docs_finds_its_traces_and_no_others(title, jaeger):
     found = jaeger.search(SERVICE, manual.jaeger_tags(title))
     assert {int(trace["traceID"], 16) for trace in found} == {
-        int(span.trace_id.hex(), 16) for span in TARGETS[title]
+        int(one.trace_id.hex(), 16) for one in TARGETS[title]
     }

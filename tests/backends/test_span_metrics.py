@@ -1,7 +1,11 @@
 """Known traffic through a real Collector into a real Prometheus, read with the docs' own queries."""
 
+import subprocess
+
 import pytest
 
+from ..peers.support import peer_python
+from ..support.processes import ROOT
 from . import manual
 from .otlp import death_notice, send, span, step
 from .programs import get_json, wait_for
@@ -33,8 +37,9 @@ def many(count, *args, **options):
 
 def traffic():
     return [
-        *many(20, "run", "lead"),
-        *many(7, "run", "lead", failed_steps=1, has_failed_delegation=True),
+        *many(18, "run", "lead"),
+        *many(2, "run", "lead", failed_steps=1, has_failed_delegation=True),
+        *many(7, "run", "lead", failed_steps=1, has_failed_delegation=True, has_unrecovered_delegation=True),
         *many(1, "run", "lead", "error", failed_steps=1, has_failed_delegation=True),
         *many(1, "run", "lead", "error"),
         *many(30, "run", "lead", "interrupted"),
@@ -129,6 +134,41 @@ def test_the_alerts_read_the_metrics_that_the_collector_really_makes(prometheus)
         "AgentProcessDied",
     }
     wait_for(lambda: active_alerts(prometheus), expected.__eq__)
+
+
+_ONLY_OPENINFERENCE = """
+import sys
+from openinference.instrumentation.langchain import LangChainInstrumentor
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from tests.scenarios import SCENARIOS
+import truespan
+
+provider = TracerProvider(resource=Resource({"service.name": "shop"}))
+provider.add_span_processor(truespan.DelegationSpanProcessor(BatchSpanProcessor(OTLPSpanExporter(sys.argv[1]))))
+LangChainInstrumentor().instrument(tracer_provider=provider)
+for name in ("failed_delegation_is_caught", "agent_as_a_tool"):
+    SCENARIOS[name].play("invoke", None)
+"""
+
+
+def test_the_query_finds_a_failed_hand_off_that_only_openinference_traced_and_no_refusal_pages(servers):
+    backend = servers.receiver()
+    collector = servers.start(Collector, "span-metrics.yaml", BACKEND_ENDPOINT=backend.url)
+    prometheus = servers.start(Prometheus, [collector])
+    command = [peer_python("openinference"), "-c", _ONLY_OPENINFERENCE, f"{collector.url}/v1/traces"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    send(collector.url, many(9, "tool", "refund", "error", error_type="approval_rejected"))
+
+    wait_for(lambda: prometheus.query('sum(truespan_steps_calls_total{truespan_kind="run"})'), {"": 2}.__eq__)
+    query = manual.promql()["Runs that answered although a hand-off failed"]
+    last_scrape = prometheus.query("max(timestamp(truespan_steps_calls_total))")[""]
+    assert prometheus.query(query, time=last_scrape) == pytest.approx({"lead shop": 1})
+    wait_for(
+        lambda: prometheus.query('sum(truespan_steps_calls_total{truespan_declined="true"})'), {"": 9}.__eq__
+    )
 
 
 def test_past_the_series_limit_steps_are_pooled_and_the_pipeline_alerts_say_what_is_lost(servers):

@@ -30,11 +30,7 @@ PACKAGES = {
 
 def start_peer(peer, library, provider):
     """Switch the peer on as its manual says. Returns the callbacks that it needs passed to each run."""
-    if peer == "pydantic-ai":
-        from pydantic_ai import Agent
-
-        Agent.instrument_all()
-    elif peer == "langfuse":
+    if peer == "langfuse":
         from langfuse import Langfuse
         from langfuse.langchain import CallbackHandler
 

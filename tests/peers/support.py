@@ -75,10 +75,14 @@ class Play:
 
 
 @functools.cache
+def peer_python(environment):
+    return _run("env", f"PYTHON={sys.executable}", ROOT / "scripts/peer-env", environment).stdout.strip()
+
+
+@functools.cache
 def played(peer, library, set_up, plays):
     """One process plays them all, since importing a peer takes longer than any play."""
-    environment = "openai-agents" if library == "openai_agents" else peer
-    python = _run("env", f"PYTHON={sys.executable}", ROOT / "scripts/peer-env", environment).stdout.strip()
+    python = peer_python("openai-agents" if library == "openai_agents" else peer)
     with tempfile.TemporaryDirectory() as directory:
         log = _run(python, "-m", "tests.peers.player", peer, library, set_up, directory, *plays).stderr
         paths = {play: str(Path(directory, play.replace(":", "-"))) for play in plays}

@@ -127,3 +127,25 @@ tests:
           - exp_labels: { severity: page, service_name: shop }
             exp_annotations: { summary: "shop: a process died with steps open" }
       - { eval_time: 30m, alertname: AgentProcessDied, exp_alerts: [] }
+
+  - name: a rejected approval never pages
+    interval: 1m
+    input_series:
+      - series: truespan_steps_calls_total{service_name="shop", truespan_kind="tool", gen_ai_tool_name="refund", truespan_outcome="error", truespan_declined="true"}
+        values: 0+50x30
+      - series: truespan_steps_calls_total{service_name="shop", truespan_kind="delegation", gen_ai_agent_name="clerk", truespan_outcome="error", truespan_declined="true"}
+        values: 0+50x30
+    promql_expr_test: [*silence]
+
+  - name: steps that hang open a ticket
+    interval: 1m
+    input_series:
+      - series: truespan_records_calls_total{service_name="shop", truespan_record="still_running"}
+        values: 0 0 1 2 2 3 3 3 3 4x20
+    alert_rule_test:
+      - { eval_time: 2m, alertname: StepsStillRunning, exp_alerts: [] }
+      - eval_time: 12m
+        alertname: StepsStillRunning
+        exp_alerts:
+          - exp_labels: { severity: ticket, service_name: shop }
+            exp_annotations: { summary: "shop: steps have been running for long with no progress" }

@@ -24,6 +24,7 @@ from ..conventions.verdicts import verdict_of_cut_off
 from ..core import guard, timer
 from ..core.forks import ForkSafeLock
 from ..core.outcomes import AGENTS, ForcedEnd, Kind, Outcome, Verdict, lost, shows_as_error
+from ..runtime import ambient
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import note_delegation
 from ..spans.copies import copy_of
@@ -109,7 +110,7 @@ class ObservedSpan:
             if step.kind is Kind.DELEGATION:
                 note_delegation(step)
         if step.verdict is None:
-            self._own = step.reported or _verdict(record, role, entry)
+            self._own = ambient.as_the_reader_sees(step.reported or _verdict(record, role, entry))
         if self.repeats is not None and self.repeats.kind is Kind.MODEL and has_usage(record.attributes):
             self.repeats.has_tokens_beneath = True
         if not ends_step or self._own is None:

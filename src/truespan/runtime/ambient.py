@@ -16,6 +16,7 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Verdict
 from ..core.steps import Listener
 from ..spans.step import TAG
 from .step import TrackedStep
@@ -59,6 +60,12 @@ def standing_for(step: TrackedStep | None) -> Iterator[Claim]:
         yield made
     finally:
         restore(token)
+
+
+def as_the_reader_sees(verdict: Verdict) -> Verdict:
+    """A cancellation with no other cause is no failure once the reader has left."""
+    has_left = verdict.reason == UNEXPLAINED and (current := reader.get()) is not None and current.has_left
+    return INTERRUPTED if has_left else verdict
 
 
 def current_step(context: Context | None = None) -> TrackedStep | None:

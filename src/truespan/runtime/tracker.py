@@ -20,7 +20,7 @@ from ..core import answers, timer
 from ..core.forks import after_fork
 from ..core.hooks import SUPPRESSED
 from ..core.ledger import MAX_AGE_SECONDS, Ledger
-from ..core.outcomes import AGENTS, INTERRUPTED, UNEXPLAINED, Kind, Outcome, Verdict, failure
+from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, failure
 from ..core.steps import Attributes, Listener
 from ..core.text import name_of
 from ..spans.step import Writes
@@ -167,8 +167,8 @@ class Tracker:
             status = getattr(step.span, "status", None)
             if status is not None and status.status_code is StatusCode.ERROR:
                 verdict = failure(status.description)
-        elif verdict.reason == UNEXPLAINED and (reader := ambient.reader.get()) and reader.has_left:
-            verdict = INTERRUPTED
+        else:
+            verdict = ambient.as_the_reader_sees(verdict)
         verdict = answers.apply(step, verdict, time_ns)
         is_failed_tool = step.kind is Kind.TOOL and verdict.failed and step.is_counted
         if is_failed_tool and not step.has_delegated and (target := step.attribute(attr.TARGET)):
