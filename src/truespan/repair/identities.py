@@ -32,7 +32,8 @@ def identify(step: TrackedStep, span: SpanRecord, role: Role | None, *, is_count
     attributes: Mapping[str, Any] = span.attributes
     if role == CHAIN:
         step.may_be_run = True
-        if span.end_ns and step.holds_work and agent_kind(step.parent, under_chains=True) is Kind.RUN:
+        is_outermost = step.holds_work and agent_kind(step.parent, under_chains=True) is Kind.RUN
+        if span.end_ns and (_is_graph(step, span) or is_outermost):
             role = Kind.RUN
     if attributes.get(attr.DETACHED) is True:
         step.detached = True
@@ -57,3 +58,12 @@ def identify(step: TrackedStep, span: SpanRecord, role: Role | None, *, is_count
     while above is not None and is_counted and role is not Kind.RUN:
         above.holds_work = True
         above = above.parent if above.kind is Kind.PLUMBING else None
+
+
+def _is_graph(chain: TrackedStep, span: SpanRecord) -> bool:
+    """Children end first, so each leaves its task with its parent."""
+    read_task = dialect_of(span.scope).graph_task
+    task = read_task(span.attributes) if read_task else None
+    if task is not None and chain.parent is not None:
+        chain.parent.childs_task = task
+    return chain.childs_task not in (None, task)

@@ -40,6 +40,7 @@ class TrackedStep(SpanStep):
     # For another library's chain: it is the run if it is outermost and `holds_work`.
     may_be_run = False
     holds_work = False
+    childs_task: str | None = None
     # For another instrumentation's span around a graph, which that graph's step is about to adopt.
     wraps_graph = False
     # For another instrumentation's plumbing in a run that an integration follows: it is no parent of ours.

@@ -39,6 +39,8 @@ class Dialect(NamedTuple):
     scopes: tuple[str, ...] = ()
     # What a span is, by its name and attributes, before `role_key` is asked. Many start with no attributes.
     role: Callable[[str, Mapping[str, Any]], Role | None] | None = None
+    # The task of a graph that a chain runs in. A chain whose children run in other tasks is itself a graph.
+    graph_task: Callable[[Mapping[str, Any]], str | None] | None = None
     # The verdict that an ended span's structure proves, whatever its status says.
     evidence: Callable[[SpanRecord, Role], Verdict | None] | None = None
     # Whether an agent's span is a model-and-tools cycle, to which the answer rule applies.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,18 +11,19 @@ from .. import attributes as attr
 from .dialect import CHAIN, Dialect, Role
 
 _OPENINFERENCE_KIND = "openinference.span.kind"
+_LANGGRAPH_TASK = re.compile(r'"langgraph_checkpoint_ns": "([^"]*)"')
 
 
 def _openinference_role(name: str, attributes: Mapping[str, Any]) -> Role | None:
-    """It calls a LangChain run an agent if "agent" is in its name, and keeps the facts in its metadata."""
-    kind, metadata = attributes.get(_OPENINFERENCE_KIND), attributes.get("metadata")
-    if kind is None:
-        return CHAIN  # its spans have no attributes until they end
-    if kind not in ("CHAIN", "AGENT") or "tool.name" in attributes or not isinstance(metadata, str):
-        return None
-    if f'"lc_agent_name": "{name}"' in metadata:
-        return Kind.RUN
-    return CHAIN if f'"langgraph_node": "{name}"' in metadata else None
+    """Its spans have no attributes until they end. It calls any run with "agent" in its name an agent."""
+    kind = attributes.get(_OPENINFERENCE_KIND)
+    is_node = kind == "AGENT" and f'"langgraph_node": "{name}"' in str(attributes.get("metadata"))
+    return CHAIN if kind is None or (is_node and "tool.name" not in attributes) else None
+
+
+def _langgraph_task(attributes: Mapping[str, Any]) -> str | None:
+    found = _LANGGRAPH_TASK.search(str(attributes.get("metadata")))
+    return found[1] if found else None
 
 
 OPENINFERENCE = Dialect(
@@ -43,6 +45,7 @@ OPENINFERENCE = Dialect(
     tokens=("llm.token_count.prompt", "llm.token_count.completion"),
     scopes=("openinference.instrumentation",),
     role=_openinference_role,
+    graph_task=_langgraph_task,
     marks_success=True,
     package="openinference.instrumentation",
     tracers=("_tracer",),
