@@ -13,6 +13,8 @@ from opentelemetry.context import Context
 from ..core.text import text_of
 from ..runtime import ambient
 
+_LIST_HEADERS = ("tracestate", "baggage")
+
 
 def environment_with(carrier: Mapping[str, str]) -> dict[str, str]:
     """This process's environment, with this context in place of any that it was started with."""
@@ -22,15 +24,29 @@ def environment_with(carrier: Mapping[str, str]) -> dict[str, str]:
 
 
 def fields_of(carrier: Any) -> dict[str, str]:
-    """The propagator's fields in a mapping or a list of pairs, whatever their case, as text or bytes."""
+    """The propagator's fields in a mapping or a list of pairs, whatever their case, as text or bytes.
+
+    A field may be repeated, or hold a list. As W3C says, the values of a list header are then joined, and
+    `traceparent`s that disagree are none. Of any other field the first counts.
+    """
     names = {_variable(name): name for name in propagate.get_global_textmap().fields}
     try:
-        pairs = dict(carrier.items() if hasattr(carrier, "items") else carrier)
+        pairs = [(key, value) for key, value in (carrier.items() if hasattr(carrier, "items") else carrier)]
     except (TypeError, ValueError):
         raise TypeError(
             f"carrier must be a mapping, such as headers or os.environ, not {type(carrier).__name__}"
         ) from None
-    return {name: text_of(value) for key, value in pairs.items() if (name := names.get(_variable(key)))}
+    found: dict[str, dict[str, None]] = {}
+    for key, given in pairs:
+        if (name := names.get(_variable(key))) is not None:
+            for value in given if isinstance(given, (list, tuple)) else [given]:
+                if value is not None and (text := text_of(value).strip()):
+                    found.setdefault(name, {})[text] = None
+    return {
+        name: ",".join(values) if name in _LIST_HEADERS else next(iter(values))
+        for name, values in found.items()
+        if name != "traceparent" or len(values) == 1
+    }
 
 
 def context_for(fields: Mapping[str, str]) -> Context:
