@@ -5,6 +5,8 @@ from google.protobuf import json_format
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
 
 from truespan.export.otlp_json import request_line
 
@@ -44,3 +46,12 @@ def test_a_line_says_what_the_official_encoder_says():
             for each in (span, *span.links):
                 each.flags = 0
     assert ours == official
+
+
+def test_schema_urls_are_kept():
+    provider = TracerProvider(resource=Resource({}, "urn:resource"), shutdown_on_exit=False)
+    with provider.get_tracer("library", schema_url="urn:scope").start_span("work") as span:
+        pass
+
+    (resource,) = json.loads(request_line([span]))["resourceSpans"]
+    assert (resource["schemaUrl"], resource["scopeSpans"][0]["schemaUrl"]) == ("urn:resource", "urn:scope")

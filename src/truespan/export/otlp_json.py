@@ -28,8 +28,10 @@ def request_line(spans: Iterable[ReadableSpan]) -> bytes:
         "resourceSpans": [
             {
                 "resource": {"attributes": _attributes(first.resource.attributes)},
+                **_schema(first.resource),
                 "scopeSpans": [
-                    {"scope": _scope(scope), "spans": encoded} for scope, encoded in scopes.items()
+                    {"scope": _scope(scope), **_schema(scope), "spans": encoded}
+                    for scope, encoded in scopes.items()
                 ],
             }
             for first, scopes in groups.values()
@@ -42,6 +44,10 @@ def _scope(scope: Any) -> Json:
     if scope is None:
         return {}
     return _present(name=scope.name, version=scope.version, attributes=_attributes(scope.attributes))
+
+
+def _schema(owner: Any) -> Json:
+    return _present(schemaUrl=owner and owner.schema_url)
 
 
 def _span(span: ReadableSpan) -> Json:
