@@ -249,7 +249,14 @@ def cost(size, folder, seed):
         "gen_ai.agent.name": "researcher",
         "truespan.kind": "tool",
     }
-    journal, journalled = Journal(str(folder), list, 1), Delivery({})
+
+    class Unsent(Journal):
+        """It stores each end, as it would for one exporter, whose own cost stays out of the figure."""
+
+        def on_end(self, span, acknowledgers=0):
+            super().on_end(span, 1)
+
+    journal, journalled = Unsent(str(folder), list), Delivery({})
     journalled.use_journal(journal)
     batches = BatchSpanProcessor(Outlet(lambda spans: None))
 

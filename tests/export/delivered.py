@@ -38,7 +38,7 @@ def delivering(*exporters, journal=None, **options):
     """Yields a tracer and the pipeline."""
     delivery = Delivery({f"endpoint {number}": each for number, each in enumerate(exporters, 1)})
     if journal is not None:
-        delivery.use_journal(Journal(str(journal), lambda: delivery.senders, delivery.acknowledgers))
+        delivery.use_journal(Journal(str(journal), delivery.senders))
     provider = TracerProvider(shutdown_on_exit=False, **options)
     provider.add_span_processor(DelegationSpanProcessor(delivery))
     try:

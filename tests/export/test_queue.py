@@ -101,27 +101,57 @@ def test_a_span_is_forgotten_only_when_every_destination_has_it(tmp_path):
     assert up.names == later.names == names
 
 
-def test_a_request_that_is_too_large_for_the_endpoint_is_halved():
-    endpoint = Endpoint()
-    endpoint.accepts = lambda spans: len(spans) <= 3
+def test_an_exporter_that_hides_its_reply_is_offered_the_same_batch_again():
+    endpoint, sizes = Endpoint(), []
+    endpoint.accepts = lambda spans: sizes.append(len(spans)) or len(sizes) > 2
     with delivering(endpoint) as (tracer, pipeline):
         names, _ = burst(tracer, 40)
-        assert pipeline.force_flush() is True
+        assert pipeline.force_flush() is False
+        wait_until(lambda: endpoint.spans)
 
-    assert endpoint.names == names
+    assert endpoint.names == names and sizes == [40, 40, 40]
 
 
-def test_a_span_that_the_endpoint_never_takes_costs_only_itself(tmp_path, caplog):
+def test_a_batch_that_always_fails_does_not_hold_up_the_rest(tmp_path, caplog):
     endpoint = Endpoint()
     endpoint.accepts = lambda spans: all(span.name != "poison" for span in spans)
     with delivering(endpoint, journal=tmp_path) as (tracer, pipeline):
         tracer.start_span("poison").end()
+        assert pipeline.force_flush() is False
         for _ in range(12):
             burst(tracer, 10)
             complete = pipeline.force_flush()
 
     assert complete and len(endpoint.spans) == 120 and dropped(caplog) == 1
     assert b"poison" in next(tmp_path.iterdir()).read_bytes()
+
+
+def test_the_batch_size_bounds_every_request_also_from_the_backlog_and_a_recovery(tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "7")
+    down, endpoint, sizes = Endpoint(), Endpoint(), []
+    down.accepts = lambda spans: sizes.append(len(spans)) or False
+    endpoint.accepts = lambda spans: sizes.append(len(spans)) or True
+    with delivering(down, journal=tmp_path) as (tracer, _):
+        burst(tracer, 100)
+    endpoint.open.clear()
+    with delivering(endpoint, journal=tmp_path) as (tracer, pipeline):
+        burst(tracer, 300, every=3)
+        endpoint.open.set()
+        assert pipeline.force_flush() is True
+
+    assert max(sizes) == 7 and len(endpoint.spans) == 400
+
+
+def test_new_destinations_leave_each_span_in_the_journal_until_its_own_have_it(tmp_path):
+    up, down, second, later = Endpoint(), Endpoint(), Endpoint(), Endpoint()
+    down.accepts = lambda spans: False
+    with delivering(up, down, journal=tmp_path) as (tracer, pipeline), tracer.start_as_current_span("open"):
+        tracer.start_span("before").end()
+        pipeline.send_to({"second": second})
+    with delivering(later, journal=tmp_path):
+        pass
+
+    assert (up.names, second.names, later.names) == (["before"], ["open"], ["before"])
 
 
 def test_an_exporter_that_raises_has_refused(caplog):

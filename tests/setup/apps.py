@@ -48,15 +48,17 @@ NOTICE = "truespan.process_died"
 NO_TIMER = {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
 
 
-def run(source, cwd, *, env=(), **options):
-    return script(PRELUDE + textwrap.dedent(source), cwd=cwd, env={**NO_TIMER, **dict(env)}, **options)
+def run(source, cwd, *, env=(), first="", **options):
+    return script(
+        first + PRELUDE + textwrap.dedent(source), cwd=cwd, env={**NO_TIMER, **dict(env)}, **options
+    )
 
 
 @contextlib.contextmanager
-def started(source, cwd, *, env=(), launcher=()):
+def started(source, cwd, *, env=(), first="", launcher=()):
     """A process that has said that it is ready."""
     with subprocess.Popen(
-        [*launcher, sys.executable, "-c", PRELUDE + textwrap.dedent(source)],
+        [*launcher, sys.executable, "-c", first + PRELUDE + textwrap.dedent(source)],
         cwd=cwd,
         env={**os.environ, **NO_TIMER, **dict(env)},
         text=True,

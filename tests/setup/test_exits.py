@@ -1,10 +1,14 @@
 """Exit, uncaught exceptions, Ctrl-C, SIGTERM and fork, in real processes."""
 
+import importlib
 import signal
 import time
 
 import pytest
 
+from truespan.setup import exits
+
+from ..support.processes import python
 from .apps import KILLED, by_name, cut_off_as, outcomes, run, started
 
 PIPELINES = {
@@ -226,3 +230,74 @@ def test_a_living_child_does_not_shield_its_dead_parents_journal(tmp_path):
         run("truespan.configure(output='out.jsonl', journal='j')", tmp_path)
 
     assert outcomes(tmp_path / "out.jsonl") == KILLED
+
+
+def test_the_modules_that_sigterm_waits_for_exist():
+    for prefix in exits._UNSAFE_MODULES:
+        assert importlib.import_module(prefix.rstrip(".")).__name__ == prefix.rstrip(".")
+
+
+def test_a_child_that_sets_itself_up_exports_all_that_its_threads_did(tmp_path):
+    (tmp_path / "app.py").write_text("""
+import multiprocessing, threading, truespan
+def late(method):
+    threading.main_thread().join()
+    with truespan.tool(f"{method} thread"):
+        pass
+def job(method):
+    truespan.configure(output="out.jsonl", journal="j")
+    with truespan.tool(method):
+        threading.Thread(target=late, args=(method,)).start()
+if __name__ == "__main__":
+    for method in ("fork", "forkserver", "spawn"):
+        child = multiprocessing.get_context(method).Process(target=job, args=(method,))
+        child.start()
+        child.join()
+""")
+    result = python("app.py", cwd=tmp_path, check=0)
+
+    names = [f"execute_tool {m}{end}" for m in ("fork", "forkserver", "spawn") for end in ("", " thread")]
+    assert outcomes(tmp_path / "out.jsonl") == dict.fromkeys(names, "success")
+    assert result.stderr == "" and not list((tmp_path / "j").iterdir())
+
+
+GEVENT = "from gevent import monkey; monkey.patch_all()\n"
+
+
+@pytest.mark.parametrize(
+    ("handler", "code"), [("signal.SIG_DFL", -signal.SIGTERM), ("lambda *_: sys.exit(7)", 7)]
+)
+def test_under_gevent_sigterm_exports_and_raises_nothing(tmp_path, handler, code):
+    source = f"""
+signal.signal(signal.SIGTERM, {handler})
+{SIGTERM}{PIPELINES["configure"]}
+import gevent
+gevent.spawn(work, lambda: (gevent.get_hub().loop.run_callback(ready), time.sleep(100)))
+time.sleep(100)
+"""
+    with started(source, tmp_path, first=GEVENT) as process:
+        time.sleep(0.2)  # so that the signal finds the hub waiting
+        process.terminate()
+        assert (process.wait(30), process.stderr.read()) == (code, "")
+
+    assert outcomes(tmp_path / "out.jsonl") == cut_off_as("cancelled/shutdown")
+
+
+def test_under_gevent_a_fork_is_silent_and_each_span_is_exported_once(tmp_path):
+    source = """
+        truespan.configure(output="out.jsonl", journal="j")
+        with truespan.tool("before"):
+            pass
+        if os.fork() == 0:
+            with truespan.tool("child"):
+                time.sleep(2.5)
+            sys.exit()
+        os.wait()
+    """
+    result = run(source, tmp_path, first=GEVENT, env={"OTEL_BSP_SCHEDULE_DELAY": "1000"})
+
+    assert result.stderr == "" and not list((tmp_path / "j").iterdir())
+    assert outcomes(tmp_path / "out.jsonl") == {
+        "execute_tool before": "success",
+        "execute_tool child": "success",
+    }

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 import truespan
+from truespan.runtime.registry import INTEGRATIONS
 
 from ..support.processes import ROOT, script, spans_in_file
 from ..support.receiver import attributes_of
-from .apps import PRELUDE
+from .apps import ENDED, OPEN, PRELUDE, outcomes, run
 
 WORK = """
 with truespan.run("lead"), truespan.tool("search") as call:
@@ -51,20 +52,125 @@ def test_the_standard_variables_choose_the_protocol(receiver, protocol):
     assert attributes_of(receiver.requests[0].resource_spans[0].resource)["service.name"] == "shop"
 
 
-@pytest.mark.parametrize("env", [{"OTEL_TRACES_EXPORTER": "none"}, {"OTEL_SDK_DISABLED": "true"}])
+@pytest.mark.parametrize("env", [{"OTEL_TRACES_EXPORTER": "NONE"}, {"OTEL_SDK_DISABLED": "true"}])
 def test_the_environment_can_switch_tracing_off(env):
     assert configured(env=env).stderr == ""
+
+
+@pytest.mark.parametrize("protocol", ["GRPC", "http/json", "udp"])
+def test_no_value_of_a_variable_stops_the_application_or_its_traces(receiver, protocol):
+    bad = {
+        "OTEL_TRACES_EXPORTER": "Otpl, OTLP",
+        "OTEL_METRICS_EXPORTER": "graphite",
+        "OTEL_EXPORTER_OTLP_COMPRESSION": "zstd",
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "10s",
+        "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "many",
+        "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "-1",
+        "OTEL_PROPAGATORS": "TraceContext,pigeon",
+        "OTEL_BSP_MAX_QUEUE_SIZE": "0",
+        "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "1e3",
+        "OTEL_BSP_SCHEDULE_DELAY": "soon",
+    }
+    endpoint = receiver.serve_grpc() if protocol == "GRPC" else receiver.endpoint
+    source = f"""
+import os, truespan
+truespan.configure()
+with truespan.remote("worker") as call:
+    assert list(call.carrier) == ["traceparent"]
+assert {bad}.items() <= os.environ.items()
+"""
+    env = {**bad, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
+    result = script(source, env=env)
+
+    assert [span.name for span in receiver.spans] == ["invoke_agent worker"]
+    assert {name: result.stderr.count(name) for name in bad} == dict.fromkeys(bad, 1)
+    assert ("OTEL_EXPORTER_OTLP_PROTOCOL" in result.stderr) == (protocol != "GRPC")
 
 
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ({"OTEL_TRACES_EXPORTER": "otpl"}, "OTEL_TRACES_EXPORTER names 'otpl'"),
-        ({"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "udp"}, "not 'udp'"),
+        ({"OTEL_TRACES_EXPORTER": "otpl"}, "cannot use the 'otpl' exporter"),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "127.0.0.1:port"}, "'127.0.0.1:port' is not a URL"),
     ],
 )
-def test_a_bad_variable_is_named(env, message):
-    assert message in configured(env=env, check=1).stderr
+def test_with_no_usable_exporter_the_cause_is_named_and_traces_are_printed(env, message):
+    said = configured(env=env).stderr
+
+    assert said.count(message) == 1 and said.count("execute_tool search  error") == 2
+
+
+def test_runs_go_on_through_a_second_configure_and_are_exported_once(tmp_path):
+    source = """
+        truespan.configure(output="first.jsonl", journal="j")
+        work(lambda: truespan.configure(output="second.jsonl"))
+    """
+    run(source, tmp_path)
+
+    assert outcomes(tmp_path / "first.jsonl") == ENDED
+    assert outcomes(tmp_path / "second.jsonl") == {**dict.fromkeys(OPEN, "success"), "GET /": ""}
+    assert not list((tmp_path / "j").iterdir())
+
+
+def test_a_trace_that_spans_a_second_configure_is_printed_whole(tmp_path):
+    said = run("truespan.configure(); work(truespan.configure)", tmp_path).stderr
+
+    assert said.count("\ntrace ") == 1 and "parent missing" not in said and "execute_tool lookup" in said
+
+
+def test_an_unknown_integration_is_refused_with_the_list_of_names(traces):
+    with pytest.raises(ValueError, match=r"has 'langgraph'; the integrations are a2a, .*langchain"):
+        truespan.instrument(disabled_integrations=["langgraph"])
+    truespan.instrument(disabled_integrations=["openai-agents"])
+
+    assert [INTEGRATIONS[name].is_tracing() for name in ("openai_agents", "mcp")] == [False, True]
+
+
+METRICS = """
+from opentelemetry import metrics
+def recorded():
+    with truespan.tool("search"):
+        pass
+    return type(metrics.get_meter_provider()).__name__
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "truespan.configure(); recorded()",
+        "truespan.configure(); recorded(); assert truespan.flush(30); os._exit(0)",
+        "import multiprocessing as mp\n"
+        "child = mp.get_context('fork').Process(target=lambda: (truespan.configure(), recorded()))\n"
+        "child.start(); child.join()",
+    ],
+    ids=["exit", "flush", "child"],
+)
+def test_metrics_that_the_environment_asks_for_are_flushed(tmp_path, ending):
+    env = {"OTEL_METRICS_EXPORTER": "Console", "OTEL_TRACES_EXPORTER": "none"}
+
+    assert "truespan.step.duration" in run(METRICS + ending, tmp_path, env=env).stdout
+
+
+def test_metrics_go_to_the_otlp_endpoint(tmp_path, receiver):
+    env = {"OTEL_METRICS_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint}
+    run(METRICS + "truespan.configure(); recorded()", tmp_path, env=env)
+
+    assert [b"truespan.step.duration" in body for body in receiver.metrics] == [True]
+
+
+def test_no_meter_provider_is_built_unasked_or_over_the_applications(tmp_path, receiver):
+    source = """
+truespan.configure()
+assert recorded() != "MeterProvider"
+metrics.set_meter_provider(metrics.NoOpMeterProvider())
+os.environ["OTEL_METRICS_EXPORTER"] = "otlp"
+truespan.configure()
+assert recorded() == "NoOpMeterProvider"
+"""
+    result = run(METRICS + source, tmp_path, env={"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint})
+
+    assert result.stderr == "" and not receiver.metrics
 
 
 def test_a_second_configure_replaces_the_first(tmp_path):

@@ -13,11 +13,16 @@ def attributes_of(message):
 
 
 class Receiver:
-    """`respond(body)` gives the HTTP status for a request; only those that get 200 are kept."""
+    """`respond(body)` gives the HTTP status for a request; only those that get 200 are kept.
+
+    It may give a status, headers and a body. `respond_grpc(request, context)` may abort, or give a response.
+    """
 
     def __init__(self, port=0):
         self.requests = []
+        self.metrics = []
         self.respond = lambda body: 200
+        self.respond_grpc = lambda request, context: None
         self._grpc = None
         receiver = self
 
@@ -25,12 +30,18 @@ class Receiver:
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 status = receiver.respond(body) if self.path == "/v1/traces" else 404
+                if self.path == "/v1/metrics":
+                    receiver.metrics.append(body)
+                    status = 202
+                status, headers, answer = status if isinstance(status, tuple) else (status, {}, b"")
                 if status == 200:
                     body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
                     receiver.requests.append(service.ExportTraceServiceRequest.FromString(body))
                 self.send_response(status)
-                self.send_header("Content-Length", "0")
+                for header in {**headers, "Content-Length": str(len(answer))}.items():
+                    self.send_header(*header)
                 self.end_headers()
+                self.wfile.write(answer)
 
             def log_message(self, *args):
                 pass
@@ -57,8 +68,9 @@ class Receiver:
 
         class Service(stubs.TraceServiceServicer):
             def Export(self, request, context):
+                response = receiver.respond_grpc(request, context)
                 receiver.requests.append(request)
-                return service.ExportTraceServiceResponse()
+                return response or service.ExportTraceServiceResponse()
 
         self._grpc = grpc.server(ThreadPoolExecutor(2))
         stubs.add_TraceServiceServicer_to_server(Service(), self._grpc)

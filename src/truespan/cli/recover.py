@@ -13,8 +13,21 @@ from .errors import BAD_INPUT, FAILED, CommandError, complain, raise_if_unprinte
 from .screen import Screen
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_directory(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("directory", metavar="DIR", help="the journal's directory, as in TRUESPAN_JOURNAL")
+
+
+def files_in(directory: str) -> list[str]:
+    if os.name != "posix":
+        raise CommandError("the journal needs POSIX file locks, which this system lacks")
+    try:
+        return sorted(os.listdir(directory))
+    except OSError as error:
+        raise CommandError(f"cannot read the journal directory {directory}: {error.strerror}") from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_directory(parser)
     output.add_arguments(parser)
     parser.epilog = (
         "FILE is appended to. With no destination, the traces are printed and the journal is kept."
@@ -22,15 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if os.name != "posix":
-        raise CommandError("the journal needs POSIX file locks, which this system lacks")
-    from ..export.journal.recovery import Recovery, Tally
-
     directory = arguments.directory
-    try:
-        os.listdir(directory)
-    except OSError as error:
-        raise CommandError(f"cannot read the journal directory {directory}: {error.strerror}") from None
+    files_in(directory)
+    from ..export.journal.recovery import Recovery, Tally  # it needs POSIX, which `files_in` checks
+
     # What is exported leaves the journal, so an earlier recovery's output must never be overwritten.
     senders = [Sender(each, name) for name, each in output.open_exporters(arguments, append=True).items()]
     recovery = Recovery(directory, complain)
@@ -45,8 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         screen = Screen(sys.stdout)
         tally, found, printer = Tally(), 0, TreePrinter(lambda: screen)
-        for *_, remains in recovery.dead(tally):
-            for span in sorted(remains.spans(), key=ends_its_trace):
+        for *_, journal in recovery.dead(tally):
+            for span in sorted(journal.spans(), key=ends_its_trace):
                 found += 1
                 printer.on_end(span)
         printer.shutdown()
@@ -54,9 +62,19 @@ def run(arguments: argparse.Namespace) -> int:
         summary = "nothing was exported, and the journal is kept; give --output FILE or --endpoint URL"
     if found:
         complain(summary)
-    if tally.refusers:
-        names = " and ".join(sorted(tally.refusers))
-        raise CommandError(f"the export to {names} failed; {directory} keeps what was not accepted", FAILED)
+    problems = [
+        f"{count} spans did not reach {name}, which {cause}"
+        for name, losses in tally.losses.items()
+        for count, cause in losses.take()
+    ]
+    for sender in senders:
+        if sender.name in tally.down:
+            said = f" ({sender.outage})" if sender.outage and sender.outage.status else ""
+            problems.append(f"the export to {sender.name} failed{said}")
+    if tally.is_incomplete:
+        problems.append(f"{directory} keeps what was not accepted")
+    if problems:
+        raise CommandError("; ".join(problems), FAILED)
     if not found and not tally.unreadable_files:
         complain(f"nothing to recover in {directory}")
     return BAD_INPUT if tally.unreadable_files else 0

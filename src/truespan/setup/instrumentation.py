@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -16,11 +15,10 @@ from ..runtime import registry
 from ..runtime.tracker import live
 from ..spans import sdk
 from . import exits, journalling, processors
+from .installation import installation
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-lock = threading.RLock()
 
 
 class Options(TypedDict, total=False):
@@ -37,16 +35,23 @@ class Options(TypedDict, total=False):
     disabled_integrations: Collection[str]
 
 
-_given: dict[str, Any] = {}
-
-
 def with_options(options: Options, journal: str | os.PathLike[str] | None) -> dict[str, Any]:
     """All options after these. One that is not given keeps its value, so no call drops `redact`."""
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {name!r}; the options are {', '.join(Options.__annotations__)}")
-    merged = {**_given, **options, **({} if journal is None else {"journal": journal})}
+    merged = {**installation.options, **options, **({} if journal is None else {"journal": journal})}
     settings.Settings(**merged)  # which refuses a bad value
+    merged["disabled_integrations"] = _integrations(merged.get("disabled_integrations", ()))
     return merged
+
+
+def _integrations(names: Collection[str]) -> tuple[str, ...]:
+    """The integrations of these names, which may have hyphens for underscores."""
+    for name in names:
+        if name.replace("-", "_") not in registry.INTEGRATIONS:
+            known = ", ".join(sorted(registry.INTEGRATIONS))
+            raise ValueError(f"disabled_integrations has {name!r}; the integrations are {known}")
+    return tuple(name.replace("-", "_") for name in names)
 
 
 def instrument(
@@ -56,9 +61,9 @@ def instrument(
     **options: Unpack[Options],
 ) -> None:
     """Trace the installed agent frameworks onto a pipeline that exists. Calling it twice is harmless."""
-    with lock:
-        _given.update(with_options(options, journal))
-        settings.current = settings.Settings(**_given)
+    with installation.lock:
+        installation.options = with_options(options, journal)
+        _apply_options()
         if tracer_provider is not None:
             live.writer.use(tracer_provider)
         provider = processors.current_provider()
@@ -70,15 +75,22 @@ def instrument(
 
 
 def uninstrument() -> None:
-    """Stop tracing frameworks, undo every patch and reset the options. Steps that are open still end."""
-    global _given
-    with lock:
+    """Stop tracing frameworks, undo every patch and reset the options. Open steps still end, redacted."""
+    with installation.lock:
         registry.disable()
         exits.uninstall()
         journalling.remove()
+        installation.options = {}
+        _apply_options()
         live.writer.use(None)
-        _given = {}
-        settings.current = settings.Settings()
+
+
+def _apply_options() -> None:
+    """`redact` outlives `uninstrument()` while steps are open, or `configure()`'s journal writes."""
+    delivery = processors.delivery_of(processors.current_provider())
+    is_in_use = len(live.ledger) or (delivery is not None and delivery.journal is not None)
+    kept: dict[str, Any] = {"redact": settings.current.redact} if is_in_use else {}
+    settings.current = settings.Settings(**(kept | installation.options))
 
 
 def _add_processor(provider: trace.TracerProvider) -> None:

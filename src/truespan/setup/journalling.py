@@ -14,43 +14,40 @@ from ..core import guard, settings
 from ..repair.processor import downstream_of
 from ..spans import sdk
 from . import processors
+from .installation import installation
 
 if TYPE_CHECKING:
-    from ..export.journal.journal import Journal
     from ..export.sender import Sender
-
-# The journal that sits beside a pipeline, and that pipeline's provider.
-_joined: tuple[Journal, TracerProvider] | None = None
 
 
 def set_up(provider: TracerProvider) -> None:
     """Follow the settings. Doing so twice is harmless."""
-    global _joined
     directory = _directory()
     if directory is None:
         return
     from ..export.journal.journal import Journal
 
+    side = installation.side_journal
     if (delivery := processors.delivery_of(provider)) is not None:
         remove()
         if (old := delivery.journal) is None or old.directory != directory:
-            delivery.use_journal(Journal(directory, partial(list, delivery.senders), delivery.acknowledgers))
+            delivery.use_journal(Journal(directory, delivery.senders))
             if old is not None:
                 old.shutdown()
-    elif _joined is None or _joined[0].directory != directory or _joined[1] is not provider:
+    elif side is None or side[0].directory != directory or side[1] is not provider:
         remove()
-        _joined = Journal(directory, partial(_senders_into, provider), 0), provider
-        provider.add_span_processor(_joined[0])
+        journal = Journal(directory, partial(_senders_into, provider))
+        installation.side_journal = journal, provider
+        provider.add_span_processor(journal)
         # It must forget a span before an exporter has it, or a kill in between would send that id twice.
-        for processor in (_joined[0], *processors.add_ons_of(provider)):
+        for processor in (journal, *processors.add_ons_of(provider)):
             sdk.move_to_front(provider, processor)
 
 
 def remove() -> None:
     """Take out a journal that sits beside a pipeline."""
-    global _joined
-    if _joined is not None:
-        (journal, provider), _joined = _joined, None
+    if installation.side_journal is not None:
+        (journal, provider), installation.side_journal = installation.side_journal, None
         sdk.remove_processor(provider, journal)
         journal.shutdown()
 

@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from contextvars import ContextVar
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -17,6 +18,7 @@ from ..repair.processor import end_open_spans
 from ..runtime import ambient
 from ..spans import sdk
 from . import processors
+from .installation import installation
 
 _FLUSH_SECONDS = 5.0
 _TIMED_OUT = Verdict(Outcome.CANCELLED, "still running at the deadline", "timeout", ForcedEnd.SHUTDOWN)
@@ -26,7 +28,7 @@ _started: ContextVar[tuple[weakref.WeakSet[Span], ...]] = ContextVar("truespan-d
 
 
 def flush(timeout: float = _FLUSH_SECONDS) -> bool:
-    """Export the spans that have ended, waiting at most `timeout` seconds.
+    """Export the spans that have ended, and `configure()`'s metrics, waiting at most `timeout` seconds.
 
     False means that some are still unsent, or that some were dropped since the last flush.
     """
@@ -42,7 +44,8 @@ def flush(timeout: float = _FLUSH_SECONDS) -> bool:
             guard.foreign_error("a span processor", error)
 
     # Each on a thread of its own, since the SDK's processors ignore their timeout.
-    each = sdk.processors_of(provider) or [provider] * hasattr(provider, "force_flush")
+    each: list[Any] = [*sdk.processors_of(provider)] or [provider] * hasattr(provider, "force_flush")
+    each += filter(None, [installation.meter_provider])
     threads = [threading.Thread(target=flush_one, args=(one,), daemon=True) for one in each]
     for thread in threads:
         try:
@@ -64,8 +67,8 @@ class Deadline:
 
     def __enter__(self) -> Deadline:
         provider = processors.current_provider()
-        if isinstance(provider, TracerProvider) and _noter not in sdk.processors_of(provider):
-            provider.add_span_processor(_noter)
+        if isinstance(provider, TracerProvider) and _span_collector not in sdk.processors_of(provider):
+            provider.add_span_processor(_span_collector)
         spans: weakref.WeakSet[Span] = weakref.WeakSet()
         if isinstance(enclosing := trace.get_current_span(), Span):
             spans.add(enclosing)
@@ -121,7 +124,9 @@ def _check_seconds(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a number of seconds, not {value!r}")
 
 
-class _Noter(SpanProcessor):
+class _SpanCollector(SpanProcessor):
+    """Tells each deadline of the spans that start inside it."""
+
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         for spans in _started.get():
             spans.add(span)
@@ -130,4 +135,4 @@ class _Noter(SpanProcessor):
         return True
 
 
-_noter = _Noter()
+_span_collector = _SpanCollector()

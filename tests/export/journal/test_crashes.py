@@ -132,7 +132,7 @@ def test_recoveries_at_once_export_once(tmp_path, receiver):
 
 def test_a_failed_export_keeps_the_data_and_the_next_try_goes_on_from_there(tmp_path, receiver):
     crash(tmp_path, CONFIGURE + "work(die)")
-    receiver.respond = lambda body: 400 if b"crawl" in body else 200
+    receiver.respond = lambda body: 413 if b"crawl" in body else 200
 
     assert "keeps what was not accepted" in recover(tmp_path, "--endpoint", receiver.endpoint, check=1).stderr
     assert len(receiver.spans) == len(KILLED) - 1
@@ -143,8 +143,8 @@ def test_a_failed_export_keeps_the_data_and_the_next_try_goes_on_from_there(tmp_
 def test_a_process_goes_on_trying_to_recover_until_its_endpoint_is_back(tmp_path, receiver):
     crash(tmp_path)
     refused = []
-    receiver.respond = lambda body: refused.append(body) or 500
-    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint}
+    receiver.respond = lambda body: refused.append(body) or 503
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint, "OTEL_EXPORTER_OTLP_TIMEOUT": "0.7"}
     with started("truespan.configure(journal='j'); assert truespan.flush(30); hang()", tmp_path, env=env):
         assert refused
         receiver.respond = lambda body: 200
@@ -154,8 +154,8 @@ def test_a_process_goes_on_trying_to_recover_until_its_endpoint_is_back(tmp_path
 
 
 def test_spans_that_an_exit_could_not_send_are_kept_and_are_no_death(tmp_path, receiver):
-    receiver.respond = lambda body: 500
-    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint}
+    receiver.respond = lambda body: 503
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint, "OTEL_EXPORTER_OTLP_TIMEOUT": "0.7"}
     result = run("truespan.configure(journal='j'); work(lambda: None)", tmp_path, env=env)
     recover(tmp_path)
 
@@ -232,3 +232,69 @@ def test_a_huge_open_span_is_trimmed_and_still_comes_back_as_open(tmp_path):
     assert sum(each.stat().st_size for each in (tmp_path / "j").iterdir()) < 300_000
     recover(tmp_path)
     assert [span["status"]["code"] for span in spans_in_file(tmp_path / "out.jsonl")] == [2, 2]
+
+
+COUNTS = ("truespan.failed_steps", "truespan.failed_delegations", "truespan.has_failed_delegation")
+STEPS = {
+    "written": """
+def step(kind, name):
+    return getattr(truespan, kind)(name)
+""",
+    "observed": """
+def step(kind, name):
+    role, key = ("TOOL", "tool.name") if kind == "tool" else ("AGENT", "agent.name")
+    return tracer.start_as_current_span(name, attributes={"openinference.span.kind": role, key: name})
+""",
+}
+
+
+def counts(path):
+    return {
+        name.split()[-1]: tuple(span["attributes"].get(key) for key in COUNTS)
+        for name, span in by_name(path).items()
+        if COUNTS[0] in span["attributes"]
+    }
+
+
+@pytest.mark.parametrize("steps", STEPS)
+@pytest.mark.parametrize(
+    "set_up", [CONFIGURE, "own_pipeline('first.jsonl'); truespan.instrument(journal='j')\n"]
+)
+def test_a_recovered_agent_counts_what_failed_before_the_kill_and_what_died(tmp_path, steps, set_up):
+    source = """
+with step("run", "lead"):
+    try:
+        with step("delegation", "researcher"), step("tool", "search"):
+            raise ValueError("rate limit exceeded")
+    except ValueError:
+        pass
+    with step("delegation", "analyst"), tracer.start_as_current_span("plain"), step("tool", "crawl"):
+        assert truespan.flush(30)
+        die()
+"""
+    crash(tmp_path, set_up + STEPS[steps] + source)
+    recover(tmp_path)
+
+    assert counts(tmp_path / "first.jsonl") == {"researcher": ("1", "0", None)}
+    assert counts(tmp_path / "out.jsonl") == {"lead": ("4", "2", True), "analyst": ("1", "0", None)}
+    kinds = [span["attributes"].get("truespan.kind") for span in spans_in_file(tmp_path / "out.jsonl")]
+    assert list(filter(None, kinds)) == ["tool", "delegation", "run"]
+
+
+def test_background_work_that_dies_counts_for_its_run_though_its_tool_has_ended(tmp_path):
+    source = """
+import contextvars, pathlib
+with truespan.run("lead"):
+    with truespan.tool("launch"):
+        background = truespan.delegation("worker", detached=True)
+        contextvars.copy_context().run(background.__enter__)
+    assert truespan.flush(30)
+    while b"journal.above" not in next(pathlib.Path("j").glob("*.journal")).read_bytes():
+        time.sleep(0.05)
+    die()
+"""
+    crash(tmp_path, CONFIGURE + source)
+    recover(tmp_path)
+
+    assert counts(tmp_path / "out.jsonl") == {"lead": ("1", "1", True), "worker": ("0", "0", None)}
+    assert "journal.above" not in (tmp_path / "out.jsonl").read_text()

@@ -15,10 +15,9 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from truespan.cli import main
 from truespan.export.journal import log, records
-from truespan.export.journal.dead_journal import Remains
+from truespan.export.journal.dead_journal import DeadJournal
 from truespan.export.journal.journal import Journal
 from truespan.export.otlp_json import request_line
-from truespan.spans import sdk
 
 from ...setup.apps import KILLED, by_name, outcomes
 from ...support.traces import Traces, wait_until
@@ -27,6 +26,18 @@ from ..delivered import Endpoint, burst, delivering
 # Written by a process that was killed in `apps.work`. It must open for good: never write it anew.
 FIXTURE = Path(__file__).parent / "fixtures" / "version-1.journal"
 LINES = FIXTURE.read_bytes().splitlines(keepends=True)
+
+
+def unsent_journal(directory):
+    """A journal whose one destination settles nothing by itself, and its provider."""
+
+    class Unsent(Journal):
+        def on_end(self, span):
+            super().on_end(span, 1)
+
+    journal, provider = Unsent(str(directory), list), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(journal)
+    return journal, provider
 
 
 def end_of(name):
@@ -54,6 +65,9 @@ def test_a_version_1_journal_opens(recover, tmp_path):
     lookup = by_name(tmp_path / "out.jsonl")["execute_tool lookup"]
     assert lookup["status"] == {"code": 2, "message": "not found"}
     assert [event["name"] for event in lookup["events"]] == ["exception"]
+    # It holds no counts, and none is made up.
+    lead = by_name(tmp_path / "out.jsonl")["invoke_agent lead"]["attributes"]
+    assert lead["truespan.has_failed_delegation"] is True and "truespan.failed_steps" not in lead
 
 
 def test_a_copy_with_other_line_ends_opens(recover):
@@ -100,9 +114,9 @@ def test_a_damaged_header_costs_no_span(recover):
 def test_no_damage_raises_or_makes_a_success(at, length, noise):
     data = b"".join(LINES)
     damaged = data[:at] + noise + data[at + length :]
-    remains = Remains("file", [line + b"\n" for line in damaged.split(b"\n")])
+    found_in_file = DeadJournal("file", [line + b"\n" for line in damaged.split(b"\n")])
 
-    found = {span.name: span.attributes.get("truespan.outcome") for span in remains.spans()}
+    found = {span.name: span.attributes.get("truespan.outcome") for span in found_in_file.spans()}
     successes = {"execute_tool search", "invoke_agent exported earlier"}
     assert {name for name, outcome in found.items() if outcome == "success"} <= successes
 
@@ -171,17 +185,10 @@ def test_an_ended_span_comes_back_as_it_was():
 
     for span in traces.spans:
         origin = records.origin_line(1, (span.resource, span.instrumentation_scope), dict)
-        (back,) = Remains("file", [records.HEADER, origin, records.span_line(records.END, span, 1)]).spans()
+        (back,) = DeadJournal(
+            "file", [records.HEADER, origin, records.span_line(records.END, span, 1)]
+        ).spans()
         assert request_line([back]) == request_line([span])
-
-
-def test_the_quick_way_to_read_a_span_fits_this_sdk():
-    traces = Traces()
-    with traces.tracer.start_as_current_span("parent"):
-        span = traces.tracer.start_span("child", kind=trace.SpanKind.CLIENT, attributes={"a": 1})
-
-    origins = {id(span.instrumentation_scope): (span.resource, 1, None)}
-    assert [*sdk.plain_fields(span, "S", origins)] == records.record_in(records.span_line("S", span, 1))[:11]
 
 
 def test_the_file_stays_under_its_cap_with_room_for_failures(tmp_path, monkeypatch, caplog):
@@ -195,7 +202,7 @@ def test_the_file_stays_under_its_cap_with_room_for_failures(tmp_path, monkeypat
             assert sum(path.stat().st_size for path in tmp_path.glob("*.journal")) <= 100_000
 
     (path,) = tmp_path.iterdir()
-    spans = list(Remains("file", path.read_bytes().splitlines(keepends=True)).spans())
+    spans = list(DeadJournal("file", path.read_bytes().splitlines(keepends=True)).spans())
     assert sum(not span.status.is_ok for span in spans) == 20 < len(spans)
     assert caplog.text.count("it has reached its size limit") == 1
 
@@ -213,9 +220,7 @@ def test_no_new_file_is_begun_in_a_directory_at_its_cap(tmp_path, monkeypatch, c
 
 def test_rewriting_under_load_keeps_exactly_what_is_not_forgotten(tmp_path, monkeypatch):
     monkeypatch.setattr(log, "_MIN_GARBAGE", 2000)
-    journal = Journal(str(tmp_path), list, 1)
-    provider = TracerProvider(shutdown_on_exit=False)
-    provider.add_span_processor(journal)
+    journal, provider = unsent_journal(tmp_path)
     tracer, kept = provider.get_tracer("application"), []
 
     def work():
@@ -234,18 +239,16 @@ def test_rewriting_under_load_keeps_exactly_what_is_not_forgotten(tmp_path, monk
     while any(thread.is_alive() for thread in threads):
         journal._beat()
     (path,) = tmp_path.glob("*.journal")
-    remains = Remains("file", path.read_bytes().splitlines(keepends=True))
+    found_in_file = DeadJournal("file", path.read_bytes().splitlines(keepends=True))
     journal.close()
 
-    found = {s.context.span_id: s.status.is_ok for s in remains.spans() if s.name == "work"}
+    found = {s.context.span_id: s.status.is_ok for s in found_in_file.spans() if s.name == "work"}
     assert found == {span.context.span_id: span.end_time is not None for span in kept}
-    assert not remains.damaged_lines
+    assert not found_in_file.damaged_lines
 
 
 def test_exported_and_leaked_spans_leave_the_disk(tmp_path):
-    journal = Journal(str(tmp_path), list, 1)
-    provider = TracerProvider(shutdown_on_exit=False)
-    provider.add_span_processor(journal)
+    journal, provider = unsent_journal(tmp_path)
     provider.get_tracer("application").start_span("leaked")
     with provider.get_tracer("application").start_as_current_span("exported") as span:
         pass

@@ -6,26 +6,28 @@ is forgotten when it ends, since nobody can say whether it was exported.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import StatusCode
 
+from ...conventions import attributes as attr
 from ...core import guard, settings, timer
 from ...core.forks import after_fork
+from ...core.outcomes import AGENTS, FAILURES, Kind
 from ...spans.redaction import redacted_attributes, redacted_span
-from ...spans.sdk import plain_fields
+from ...spans.sdk import attributes_of
+from ...spans.step import TAG, SpanStep
 from ..sender import Sender
 from ..trimming import MAX_SPAN_BYTES, fitted
 from . import records
 from .log import Log
-from .records import END, START, line_of
+from .records import END, START
 from .recovery import BackgroundRecovery
 
 HEARTBEAT_SECONDS = 1.0
@@ -33,16 +35,18 @@ HEARTBEAT_SECONDS = 1.0
 # The share of the file that may be full when each of these is written. Failures may fill it.
 _HEALTHY_END_SHARE, _START_SHARE = 0.7, 0.9
 _MAX_REFRESHED = 1000
+_NO_FAILURES = {attr.FAILED_STEPS: 0, attr.FAILED_DELEGATIONS: 0}
 _MAX_CACHED_ORIGINS = 256
+# Tuples, since an application may put an unhashable value under any key.
+_AGENTS, _FAILURES = tuple(AGENTS), tuple(FAILURES)
 # What an integer of thousands of digits raises, and nesting as deep.
 _UNENCODABLE = (ValueError, RecursionError)
 
 
 class Journal(SpanProcessor):
-    def __init__(self, directory: str, senders: Callable[[], Sequence[Sender]], acknowledgers: int) -> None:
-        """`senders` take what dead processes left. `acknowledgers` is how many will `settle` each span."""
+    def __init__(self, directory: str, senders: Callable[[], Sequence[Sender]]) -> None:
+        """`senders` take what dead processes left."""
         self.directory = directory
-        self._acknowledgers = acknowledgers
         self._senders = senders
         self._closed = False
         self._reset()
@@ -55,7 +59,8 @@ class Journal(SpanProcessor):
         self.recovery = BackgroundRecovery(self.directory, self._senders)
         self._open: dict[int, weakref.ref[Span]] = {}
         self._refreshed: dict[int, object] = {}
-        self._settled: dict[int, int] = {}
+        # For an ended span that several destinations have yet to settle: how many.
+        self._awaited: dict[int, int] = {}
         self._origins: dict[int, records.Origin] = {}
         self._numbers: dict[tuple[int, object], int] = {}
         # By the identity of the scope, which is slow to hash: its resource, its number, and the scope.
@@ -72,26 +77,33 @@ class Journal(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            key, line = self._entry(START, span)
-            if line:
-                self._open[key] = weakref.ref(span)
-                self._log.put(key, line, _START_SHARE)
+            context = span.context
+            if context.trace_flags.sampled:
+                line = self._line(START, span, self._known(span), is_new=True)
+                self._open[context.span_id] = weakref.ref(span)
+                self._log.put(context.span_id, line, _START_SHARE)
                 if not self._beating:
                     self._wake()
         except Exception as error:
             guard.internal_error("the journal", error)
 
-    def on_end(self, span: ReadableSpan) -> None:
+    def on_end(self, span: ReadableSpan, acknowledgers: int = 0) -> None:
+        """`acknowledgers` is how many destinations will `settle` the span."""
         try:
-            key, line = self._entry(END, span) if self._acknowledgers else (span.context.span_id, b"")
-            self._open.pop(key, None)
+            key = span.context.span_id
+            line = self._line(END, span) if acknowledgers else b""
+            started = self._open.pop(key, None)
+            is_error = span.status.status_code is StatusCode.ERROR
             is_stored = line and (
-                self._log.put(key, line, _HEALTHY_END_SHARE)
-                or (span.status.status_code is StatusCode.ERROR and self._log.put(key, line))
+                self._log.put(key, line, _HEALTHY_END_SHARE) or (is_error and self._log.put(key, line))
             )
+            if is_stored and acknowledgers > 1:
+                self._awaited[key] = acknowledgers
             # A start with no end would come back as a death.
             if not is_stored and key in self._log.places:
                 self._log.forget((key,))
+            if started and (is_error or attributes_of(span).get(attr.OUTCOME) in _FAILURES):
+                self._store_counts_above(started())
             if not self._beating and line:
                 self._wake()
         except Exception as error:
@@ -100,13 +112,10 @@ class Journal(SpanProcessor):
     def settle(self, span_ids: list[int]) -> None:
         """One destination is done with these spans."""
         with self._log.lock:
-            if self._acknowledgers > 1:
-                span_ids = [key for key in span_ids if self.holds(key)]
-                for key in span_ids:
-                    self._settled[key] = self._settled.get(key, 0) + 1
-                span_ids = [key for key in span_ids if self._settled[key] >= self._acknowledgers]
-                for key in span_ids:
-                    self._settled.pop(key, None)
+            if self._awaited:
+                left = {key: self._awaited.pop(key, 1) - 1 for key in span_ids}
+                self._awaited.update((key, count) for key, count in left.items() if count)
+                span_ids = [key for key, count in left.items() if not count]
             if self._log.places:
                 self._log.forget(span_ids)
 
@@ -136,18 +145,9 @@ class Journal(SpanProcessor):
                 self._log.forget(list(self._open))
             self._log.close()
 
-    def _entry(self, tag: str, span: ReadableSpan) -> tuple[int, bytes]:
-        """A span's id and its record, which is empty if it is not sampled."""
-        if settings.current.redact is None and (fields := plain_fields(span, tag, self._cached)):
-            try:
-                if len(line := line_of(fields)) <= MAX_SPAN_BYTES:
-                    return fields[1], line
-            except _UNENCODABLE:
-                pass
-        context = span.context
-        return context.span_id, self._line(tag, span) if context.trace_flags.sampled else b""
-
-    def _line(self, tag: str, span: ReadableSpan) -> bytes:
+    def _line(
+        self, tag: str, span: ReadableSpan, known: dict[str, Any] | None = None, *, is_new: bool = False
+    ) -> bytes:
         if not self._begun:
             self._begin()
         resource, scope = span.resource, span.instrumentation_scope
@@ -155,10 +155,41 @@ class Journal(SpanProcessor):
         origin = cached[1] if cached is not None and cached[0] is resource else self._number(resource, scope)
         if settings.current.redact is not None:
             span = redacted_span(span)
-        with contextlib.suppress(*_UNENCODABLE):
-            if len(line := records.span_line(tag, span, origin)) <= MAX_SPAN_BYTES:
+        try:
+            if len(line := records.span_line(tag, span, origin, known, is_new=is_new)) <= MAX_SPAN_BYTES:
                 return line
-        return records.span_line(tag, fitted(span), origin)
+        except _UNENCODABLE:
+            pass
+        return records.span_line(tag, fitted(span), origin, known)
+
+    def _known(self, span: Span) -> dict[str, Any] | None:
+        """What the ledger knows of an open span's step, and the span would say only at its end."""
+        step = _step_of(span)
+        if step is None:  # a span of ours gets its step just after it starts
+            return _NO_FAILURES if attributes_of(span).get(attr.KIND) in _AGENTS else None
+        if not step.is_counted or step.kind is Kind.PLUMBING:
+            return None
+        known: dict[str, Any] = {attr.KIND: step.kind.value}
+        if step.kind in AGENTS:
+            known |= {attr.FAILED_STEPS: step.failed_steps, attr.FAILED_DELEGATIONS: step.failed_delegations}
+        if step.parent is not None and span.parent is not None and span.parent.span_id not in self._open:
+            known[records.ABOVE] = next((key for _, key in self._open_above(step)), 0)
+        return known
+
+    def _open_above(self, step: SpanStep) -> Iterator[tuple[SpanStep, int]]:
+        """The steps above this one whose spans are open, nearest first, with the ids of those spans."""
+        while step.parent is not None:
+            step = step.parent
+            for span in (step.span, step.foreign):
+                if span is not None and (key := span.get_span_context().span_id) in self._open:
+                    yield step, key
+
+    def _store_counts_above(self, failed: Span | None) -> None:
+        """The failed span may be exported and forgotten long before a kill, so its agents keep the count."""
+        if (step := _step_of(failed)) is not None:
+            for above, key in self._open_above(step):
+                if above.kind in AGENTS and (reference := self._open.get(key)) is not None:
+                    self._store_again(key, reference())
 
     def _number(self, resource: Any, scope: Any) -> int:
         number = self._numbers.setdefault((id(resource), scope), next(self._counter))
@@ -199,18 +230,28 @@ class Journal(SpanProcessor):
             self._open.pop(key, None)
         if spans:
             self._log.forget(leaked)
-        before, self._refreshed = self._refreshed, {}
+        self._refreshed = {key: state for key, state in self._refreshed.copy().items() if key in self._open}
         for key, span in spans[-_MAX_REFRESHED:]:
-            if span is None or span.end_time is not None:
-                continue
-            state = span.name, len(span.attributes or ()), len(span.events)
-            if before.get(key) != state:
-                try:
-                    line = self._line(START, span)
-                except KeyError:  # its owner is replacing an attribute
-                    continue
-                with self._log.lock:
-                    is_open = key in self._open and span.end_time is None
-                    if not (is_open and self._log.put(key, line, _START_SHARE)):
-                        continue
-            self._refreshed[key] = state
+            self._store_again(key, span)
+
+    def _store_again(self, key: int, span: Span | None) -> None:
+        """Write an open span's start anew, if the span or its step has changed."""
+        if span is None or span.end_time is not None:
+            return
+        known = self._known(span)
+        state = span.name, len(attributes_of(span)), len(span.events), known
+        if self._refreshed.get(key) == state:
+            return
+        try:
+            line = self._line(START, span, known)
+        except (KeyError, RuntimeError):  # its owner is changing its attributes
+            return
+        with self._log.lock:
+            # Another thread may have stored newer counts meanwhile.
+            is_current = key in self._open and span.end_time is None and known == self._known(span)
+            if is_current and self._log.put(key, line, _START_SHARE):
+                self._refreshed[key] = state
+
+
+def _step_of(span: Span | None) -> SpanStep | None:
+    return getattr(getattr(span, TAG, None), "step", None)

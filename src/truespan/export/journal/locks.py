@@ -2,10 +2,14 @@
 
 The kernel frees a lock when its holder dies, but a forked child shares its parent's locks until it closes
 its copies. So every descriptor is listed here, and no fork can happen between opening one and listing it.
+
+That lock is an `flock`, which can be tested only by taking it, and does not tell a writer from a recovery.
+So a writer also marks its file with a POSIX lock, which anyone can test and no one waits for.
 """
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import stat
@@ -17,6 +21,8 @@ DRAFT_SUFFIX = ".journal-new"
 
 _descriptors: set[int] = set()
 _lock = threading.RLock()
+# The stems of this process's own files. Closing any descriptor of one would take its mark away.
+written_here: set[str] = set()
 
 
 def open_locked(path: str, flags: int) -> int | None:
@@ -38,6 +44,24 @@ def open_locked(path: str, flags: int) -> int | None:
     return descriptor if ours else None
 
 
+def is_written_here(name: str) -> bool:
+    return os.path.splitext(name)[0] in written_here
+
+
+def mark_as_live(descriptor: int) -> None:
+    with contextlib.suppress(OSError):  # where the two kinds of lock are one, the `flock` is the mark
+        os.lockf(descriptor, os.F_TLOCK, 0)
+
+
+def is_live(descriptor: int) -> bool:
+    """Whether another process is this file's writer. Takes no lock."""
+    try:
+        os.lockf(descriptor, os.F_TEST, 0)
+    except (BlockingIOError, PermissionError):
+        return True
+    return False
+
+
 def close(descriptor: int) -> None:
     with _lock:
         _descriptors.discard(descriptor)
@@ -47,6 +71,7 @@ def close(descriptor: int) -> None:
 def _close_in_child() -> None:
     global _lock
     _lock = threading.RLock()
+    written_here.clear()
     while _descriptors:
         try:
             os.close(_descriptors.pop())  # never unlock: that would free the parent's lock

@@ -90,7 +90,7 @@ class Log:
                 return []
 
     def tend(self) -> None:
-        """Create the file if there is none, take the measure of the directory, and clear out old lines."""
+        """Create the file if there is none, measure the directory, and clear out old lines."""
         if not self._rewriting.acquire(blocking=False):
             return
         try:
@@ -102,6 +102,7 @@ class Log:
                 exists = self._file >= 0 and os.fstat(self._file).st_nlink > 0
                 if exists:
                     self._limit = limit
+                    locks.mark_as_live(self._file)  # again, in case the application has read the file
             if not exists and limit < MAX_FILE_BYTES // 64:
                 raise OSError(errno.EFBIG, "the directory is at its size limit; run `truespan recover` on it")
             if not exists or self._is_worth_rewriting():
@@ -125,10 +126,12 @@ class Log:
     def _rewrite(self, limit: int) -> None:
         """Replace the file by one that has only what is not forgotten."""
         draft = self._stem + locks.DRAFT_SUFFIX
+        locks.written_here.add(os.path.basename(self._stem))
         spare = locks.open_locked(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC)
         if spare is None:
             return
         try:
+            locks.mark_as_live(spare)
             spare = self._move_to(spare, limit)
         finally:
             with contextlib.suppress(OSError):
@@ -177,6 +180,7 @@ class Log:
                     with contextlib.suppress(OSError):
                         os.unlink(self._stem + locks.SUFFIX)
                 locks.close(file)
+            locks.written_here.discard(os.path.basename(self._stem))
 
     def _complain(self, error: OSError) -> None:
         if not self._closed:

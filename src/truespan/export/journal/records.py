@@ -21,6 +21,7 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 
 from ...core.text import printable
 from ...spans.copies import copy_of
+from ...spans.sdk import attributes_of
 
 VERSION = 1
 HEADER = b"truespan-journal %d\n" % VERSION
@@ -30,6 +31,8 @@ ORIGIN, START, END, FORGET, RECOVERED = "O", "S", "E", "F", "R"
 STRUCK = b"#"
 # Closes a last line that was cut off, so that recovery can write after it.
 TORN = b" torn\n"
+# On the start of a step whose parent has ended: the id of the nearest open step above. It is never exported.
+ABOVE = "truespan.journal.above"
 
 Record = list[Any]
 Origin = tuple[Resource, InstrumentationScope | None]
@@ -70,30 +73,44 @@ def forget_line(time_ns: int, span_ids: Iterable[int]) -> bytes:
     return line_of([FORGET, time_ns, list(span_ids)])
 
 
-def span_line(tag: str, span: ReadableSpan, origin: int) -> bytes:
-    """A `START` or an `END` record."""
-    context, parent, status = span.context, span.parent, span.status
+def span_line(
+    tag: str, span: ReadableSpan, origin: int, known: Mapping[str, Any] | None = None, *, is_new: bool = False
+) -> bytes:
+    """A `START` or an `END` record, with the attributes in `known` added.
+
+    A span that `is_new` has only just started, so it has no status or event to read.
+    """
+    context, parent, attributes = span.context, span.parent, attributes_of(span)
+    trace_id, span_id, _, flags, state = context[:5]
     record = [
         tag,
-        context.span_id,
-        context.trace_id,
+        span_id,
+        trace_id,
         0 if parent is None else parent.span_id,
         origin,
         span.name,
         span.kind.value,
         span.start_time,
         span.end_time,
-        dict(span.attributes or {}),
-        context.trace_flags,
-        # The record of a plain span stops here.
-        status.status_code.value,
-        status.description,
-        [(event.name, event.timestamp, event.attributes or {}) for event in span.events],
-        [(*_context_fields(link.context), link.attributes or {}) for link in span.links],
-        (span.dropped_attributes, span.dropped_events, span.dropped_links),
-        context.trace_state.to_header(),
-        parent is not None and parent.is_remote,
+        {**attributes, **known} if known else {**attributes},
+        flags,
     ]
+    links, is_remote = span.links, parent is not None and parent.is_remote
+    if is_new and not (links or state or is_remote):
+        return line_of(record)
+    status, events = span.status, span.events
+    dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
+    # The record of a plain span stops short.
+    if events or links or state or is_remote or any(dropped) or not status.is_unset:
+        record += (
+            status.status_code.value,
+            status.description,
+            [(event.name, event.timestamp, event.attributes or {}) for event in events],
+            [(*_context_fields(link.context), link.attributes or {}) for link in links],
+            dropped,
+            state.to_header(),
+            is_remote,
+        )
     return line_of(record)
 
 

@@ -18,9 +18,12 @@ from dataclasses import dataclass, field
 from opentelemetry.sdk.trace import ReadableSpan
 
 from ...core import guard
-from ..sender import BATCH, Sender
+from ...core.threads import start_daemon
+from ..losses import Losses
+from ..sender import BATCH, Sender, jittered
 from . import locks, records
-from .dead_journal import NewerFormatError, Remains
+from .dead_journal import DeadJournal
+from .reading import NewerFormatError
 
 DAMAGED_SUFFIX = ".damaged"
 
@@ -36,8 +39,12 @@ class Tally:
     processes: int = 0
     exported: int = 0
     unreadable_files: int = 0
-    # The destinations that did not take all that they were offered.
-    refusers: set[str] = field(default_factory=set)
+    # The destinations that did not take all that they were offered, and are worth trying again.
+    down: set[str] = field(default_factory=set)
+    # What each destination refused for good.
+    losses: dict[str, Losses] = field(default_factory=dict)
+    # Whether the journal keeps spans that were offered.
+    is_incomplete: bool = False
 
 
 class Recovery:
@@ -46,25 +53,33 @@ class Recovery:
         self._complain = complain
         # What one destination has taken and another has not, so that a retry does not send it twice.
         self._taken: dict[str, set[int]] = {}
-        # Files that were exported, and could not be removed.
+        self._refused: dict[str, set[int]] = {}
+        # Files that this recovery is done with: exported and not removable, or refused for good.
         self._finished: set[str] = set()
         self.stopped = False
 
     def run(self, senders: Sequence[Sender]) -> Tally:
         """Raises `OSError` if the directory cannot be listed."""
         tally = Tally()
-        for path, file, remains in self.dead(tally):
-            if self._export(file, remains, senders, tally):
-                self._remove(path, keep=bool(remains.damaged_lines))
-            elif self.stopped or any(sender.is_stalling for sender in senders):
-                break  # each further file would take a whole timeout
+        for path, file, journal in self.dead(tally):
+            if self._export(file, journal, senders, tally):
+                self._remove(path, keep=bool(journal.damaged_lines))
+                continue
+            tally.is_incomplete = True
+            if self.stopped or tally.down:
+                break  # each further file could take a whole timeout
+            self._finished.add(path)
+            self._taken.clear()
+            self._refused.clear()
         return tally
 
-    def dead(self, tally: Tally) -> Iterator[tuple[str, int, Remains]]:
+    def dead(self, tally: Tally) -> Iterator[tuple[str, int, DeadJournal]]:
         """Each dead process's file, oldest first. It stays locked until the next is asked for."""
         for name in sorted(os.listdir(self._directory)):
             path = os.path.join(self._directory, name)
             if not name.endswith((locks.SUFFIX, locks.DRAFT_SUFFIX)) or path in self._finished:
+                continue
+            if locks.is_written_here(name):
                 continue
             file = None
             try:
@@ -74,10 +89,7 @@ class Recovery:
                     yield path, file, self._read(path, file, tally)
             except NewerFormatError as error:
                 tally.unreadable_files += 1
-                self._complain(
-                    f"{path} has journal format version {error}, and this truespan reads {records.VERSION}; "
-                    "it is left for a newer truespan"
-                )
+                self._complain(f"{error.about(path)}; it is left for a newer truespan")
             except OSError as error:
                 tally.unreadable_files += 1
                 self._complain(f"cannot read {path}: {error.strerror}")
@@ -85,39 +97,50 @@ class Recovery:
                 if file is not None:
                     locks.close(file)
 
-    def _read(self, path: str, file: int, tally: Tally) -> Remains:
+    def _read(self, path: str, file: int, tally: Tally) -> DeadJournal:
         with open(file, "rb", closefd=False) as lines:
-            remains = Remains(os.path.basename(path), lines)
-        if damaged := remains.damaged_lines:
-            tally.unreadable_files += not remains.records
+            journal = DeadJournal(os.path.basename(path), lines)
+        if damaged := journal.damaged_lines:
+            tally.unreadable_files += not journal.records
             more = f" and {len(damaged) - 1} more" if damaged[1:] else ""
-            rest = "the rest is recovered" if remains.records else "nothing in it can be read"
+            rest = "the rest is recovered" if journal.records else "nothing in it can be read"
             self._complain(f"{path} is damaged at line {damaged[0]}{more}; {rest}")
-        elif remains.is_torn:
+        elif journal.is_torn:
             self._complain(f"{path}: the last record is cut off; the rest is recovered")
-        return remains
+        return journal
 
-    def _export(self, file: int, remains: Remains, senders: Sequence[Sender], tally: Tally) -> bool:
-        spans, complete, exported_before = remains.spans(), True, tally.exported
+    def _export(self, file: int, journal: DeadJournal, senders: Sequence[Sender], tally: Tally) -> bool:
+        spans, complete, exported_before = journal.spans(), True, tally.exported
         while batch := list(itertools.islice(spans, BATCH)):
             done = set() if self.stopped else self._send(batch, senders, tally)
-            tally.exported += len(done)
             complete &= len(done) == len({span.context.span_id for span in batch})
-            if not done:
+            if done:
+                _append(file, records.line_of([records.RECOVERED, sorted(done)]))
+            if self.stopped or tally.down:
+                complete = complete and next(spans, None) is None
                 break
-            _append(file, records.line_of([records.RECOVERED, sorted(done)]))
         tally.processes += tally.exported > exported_before
         return complete
 
     def _send(self, batch: list[ReadableSpan], senders: Sequence[Sender], tally: Tally) -> set[int]:
         """Returns the ids of the spans that every destination now has."""
-        done = {span.context.span_id for span in batch}
+        done, rejected = {span.context.span_id for span in batch}, 0
         for sender in senders:
             taken = self._taken.setdefault(sender.name, set())
-            due = [span for span in batch if span.context.span_id not in taken]
-            if due and sender.send(due, taken.update):
-                tally.refusers.add(sender.name)
+            refused = self._refused.setdefault(sender.name, set())
+            due = [
+                span for span in batch if (key := span.context.span_id) not in taken and key not in refused
+            ]
+            left = sender.send_patiently(due, taken.update)
+            refused.update(left.refused)
+            if left.later:
+                tally.down.add(sender.name)
+            for reply, count in left.losses:
+                losses = tally.losses.setdefault(sender.name, Losses(sender.name))
+                losses.add_refused(count, reply)
+            rejected = max(rejected, sum(count for _, count in left.losses) - len(left.refused))
             done &= taken
+        tally.exported += max(len(done) - rejected, 0)
         for taken in self._taken.values():
             taken -= done
         return done
@@ -189,7 +212,7 @@ class BackgroundRecovery:
             self._due_at = float("inf")
             self._tried.clear()
             try:
-                threading.Thread(target=self._run, name="truespan-recovery", daemon=True).start()
+                start_daemon(self._run, os.getpid())
             except RuntimeError:  # the interpreter is exiting
                 self._tried.set()
 
@@ -205,9 +228,10 @@ class BackgroundRecovery:
             sender.wait(self.has_tried, since)
         self._recovery.stopped = True
 
-    def _run(self) -> None:
+    def _run(self, pid: int) -> None:
         seconds = _MIN_RETRY_SECONDS
-        while not self._attempt() and not self._stop.wait(seconds):
+        # Under gevent this lives on in a forked child, which has a recovery of its own.
+        while os.getpid() == pid and not self._attempt() and not self._stop.wait(jittered(seconds)):
             seconds = min(seconds * 2, _MAX_RETRY_SECONDS)
         self._due_at = time.monotonic() + _RESCAN_SECONDS
 
@@ -216,8 +240,11 @@ class BackgroundRecovery:
         try:
             self._sending_to = self._senders()
             if self._sending_to:
-                return not self._recovery.run(self._sending_to).refusers
-            if any(next(remains.spans(), None) for *_, remains in self._recovery.dead(Tally())):
+                tally = self._recovery.run(self._sending_to)
+                for losses in tally.losses.values():
+                    losses.log(at_once=True)
+                return not tally.down
+            if any(next(journal.spans(), None) for *_, journal in self._recovery.dead(Tally())):
                 guard.warn_once(
                     "truespan: dead processes left spans in %s, and there is no exporter to take them; "
                     "run `truespan recover` on it",

@@ -1,0 +1,121 @@
+"""Reads a journal file, whatever state it is in."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from . import records
+
+_SHORTEST_FORGET = len(records.forget_line(10**18, [1]))
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+
+class NewerFormatError(Exception):
+    def about(self, path: str) -> str:
+        return f"{path} has journal format version {self}, and this truespan reads {records.VERSION}"
+
+
+class JournalFile:
+    """Ended spans stay as lines until they are asked for, since the file can be large."""
+
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self._origins: dict[int, records.Origin] = {}
+        self._started: dict[int, records.Record] = {}
+        self._ended: dict[int, bytes] = {}
+        self._doubtful: set[int] = set()
+        self._known_to_have_ended: set[int] = set()
+        self._recovered: set[int] = set()
+        self._now = time.time_ns()
+        self._last_seen = 0
+        self.records = 0
+        self.damaged_lines: list[int] = []
+        self.is_torn = False
+        for number, line in enumerate(lines, 1):
+            self._read(number, line)
+
+    def open_spans(self) -> list[ReadableSpan]:
+        """The spans with a start and no end, oldest first."""
+        found = (self._span_of(record) for record in self._started.values())
+        return sorted(filter(None, found), key=lambda span: _time(span.start_time))
+
+    def _read(self, number: int, line: bytes) -> None:
+        if number == 1 and (version := records.version_of(line)) is not None:
+            if version > records.VERSION:
+                raise NewerFormatError(version)
+        elif line.strip() and not self._apply(line.removesuffix(records.TORN)):
+            pieces = records.pieces_of(line)
+            is_cut_off = line.endswith(records.TORN) or not line.endswith(b"\n")
+            if is_cut_off and len(pieces) == 1 and number > 1:
+                self.is_torn = True
+                self._note_damage(line, may_hide_ends=False)
+                return
+            self.damaged_lines.append(number)
+            for piece in pieces:
+                if not self._apply(piece):
+                    self._note_damage(piece, may_hide_ends=len(piece) >= _SHORTEST_FORGET)
+
+    def _apply(self, line: bytes) -> bool:
+        """False if the line is no record."""
+        if line.startswith(records.STRUCK) and (named := records.span_named_in(line)) is not None:
+            self._forget([named[1]])
+            return True
+        record = records.record_in(line)
+        if record is None:
+            return False
+        try:
+            tag = record[0]
+            if tag == records.START:
+                self._saw(record[7])
+                self._started[record[1]] = record
+                self._doubtful.discard(record[1])
+            elif tag == records.END:
+                self._saw(record[8])
+                self._started.pop(record[1], None)
+                self._ended[record[1]] = line
+            elif tag == records.FORGET:
+                self._saw(record[1])
+                self._forget(record[2])
+            elif tag == records.RECOVERED:
+                self._recovered.update(record[1])
+            elif tag == records.ORIGIN:
+                self._origins[record[1]] = records.origin_of(record)
+        except _MALFORMED:
+            return False
+        self.records += 1
+        return True
+
+    def _saw(self, time_ns: object) -> None:
+        # An application can give a span any time that it likes.
+        if isinstance(time_ns, int) and self._last_seen < time_ns <= self._now:
+            self._last_seen = time_ns
+
+    def _forget(self, span_ids: list[int]) -> None:
+        for key in span_ids:
+            self._started.pop(key, None)
+            self._ended.pop(key, None)
+
+    def _note_damage(self, piece: bytes, *, may_hide_ends: bool) -> None:
+        named = records.span_named_in(piece)
+        if named is not None and named[0] == records.END:
+            self._known_to_have_ended.add(named[1])
+        if may_hide_ends:
+            self._doubtful.update(self._started)
+
+    def _span_of(self, record: records.Record | None) -> ReadableSpan | None:
+        try:
+            return None if record is None else records.span_of(record, self._origins)
+        except _MALFORMED:
+            return None
+
+
+def above(span: ReadableSpan) -> int:
+    """The id of the open span that this one was working under, or of its parent. Zero for a root."""
+    stored = (span.attributes or {}).get(records.ABOVE)
+    return stored if isinstance(stored, int) else span.parent.span_id if span.parent else 0
+
+
+def _time(value: object) -> float:
+    return value if isinstance(value, (int, float)) else 0

@@ -1,0 +1,107 @@
+"""The official OTLP exporters, made to show the endpoint's replies."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from importlib.metadata import entry_points
+from types import SimpleNamespace
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from . import replies
+from .replies import Meaning, Reply
+
+Hear = Callable[[Reply], None]
+
+_CREDENTIAL_VARIABLES = (
+    "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER",
+    "OTEL_PYTHON_EXPORTER_OTLP_HTTP_TRACES_CREDENTIAL_PROVIDER",
+)
+
+
+class _RefusedError(Exception):
+    """Raised through an official exporter, to stop its own retries."""
+
+
+class OtlpExporter(SpanExporter):
+    """Each process has an exporter of its own: a forked child could take its parent's reply for its own."""
+
+    def __init__(self, build: Callable[[Hear], SpanExporter]) -> None:
+        self._build = build
+        self._reply: Reply | None = None
+        self._exporters = {os.getpid(): build(self._hear)}
+
+    def send(self, spans: Sequence[ReadableSpan]) -> Reply:
+        if (pid := os.getpid()) not in self._exporters:
+            self._exporters[pid] = self._build(self._hear)
+        self._reply, result = None, SpanExportResult.FAILURE
+        with contextlib.suppress(_RefusedError, OSError):  # older exporters let a connection error through
+            result = self._exporters[pid].export(spans)
+        return self._reply or (replies.ACCEPTED if result is SpanExportResult.SUCCESS else replies.NO_REPLY)
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        is_accepted = self.send(spans).meaning is Meaning.ACCEPTED
+        return SpanExportResult.SUCCESS if is_accepted else SpanExportResult.FAILURE
+
+    def shutdown(self) -> None:
+        if (exporter := self._exporters.get(os.getpid())) is not None:
+            exporter.shutdown()
+
+    def _hear(self, reply: Reply) -> None:
+        """An exporter may retry only a reply that allows it and names no delay.
+
+        Some versions would ignore the delay, or send again what is final.
+        """
+        self._reply = reply
+        may_retry = reply.meaning is Meaning.LATER and reply.delay is None
+        if reply.meaning is not Meaning.ACCEPTED and not may_retry and not reply.status.startswith("HTTP 3"):
+            raise _RefusedError(str(reply))  # but a redirect is the exporter's to follow
+
+
+def over_http(endpoint: str | None, hear: Hear) -> SpanExporter:
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    session = _session()
+    session.hooks["response"].append(lambda response, **_: hear(replies.of_http(response)))
+    return OTLPSpanExporter(endpoint, session=session)
+
+
+def _session() -> Any:
+    """An exporter that is given a session no longer asks the credential provider for one."""
+    import requests
+
+    name = next(filter(None, map(os.environ.get, _CREDENTIAL_VARIABLES)), None)
+    if name is None:
+        return requests.Session()
+    for entry_point in entry_points(group="opentelemetry_otlp_credential_provider", name=name):
+        return entry_point.load()()
+    raise ValueError(f"no installed package has the OTLP credential provider {name!r}")
+
+
+def over_grpc(endpoint: str | None, hear: Hear) -> SpanExporter:
+    import grpc  # type: ignore[import-untyped]
+    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+
+    def heard(stub: Any) -> Any:
+        def export(*args: Any, **kwargs: Any) -> Any:
+            try:
+                response = stub.Export(*args, **kwargs)
+            except grpc.RpcError as error:
+                hear(replies.of_grpc(error))
+                raise
+            hear(replies.of_response(response))
+            return response
+
+        return SimpleNamespace(Export=export)
+
+    class Exporter(OTLPSpanExporter):
+        """No public hook shows a gRPC reply, so this wraps the private stub, which each reconnection sets."""
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            super().__setattr__(name, heard(value) if name == "_client" and value is not None else value)
+
+    return Exporter(endpoint)
