@@ -53,7 +53,8 @@ def manual():
 def recorded():
     recorder = truespan.Recorder()
     recorder.record(truespan.Started("1", "tool", "recorded", input=key("recorded_input")))
-    recorder.record(truespan.Finished("1", "error", reason=key("recorded_reason"), output=key("recorded_output")))
+    end = truespan.Finished("1", "error", reason=key("recorded_reason"), output=key("recorded_output"))
+    recorder.record(end)
     recorder.close()
 
 def observed():
@@ -119,7 +120,7 @@ def test_no_secret_gets_past_redact(tmp_path, set_up):
 
 def test_the_journal_stays_redacted_after_uninstrument(tmp_path):
     source = """
-        truespan.configure(output="out.jsonl", journal="j", redact=lambda text: text.replace("hunter2", "***"))
+        truespan.configure(output="out.jsonl", journal="j", redact=lambda s: s.replace("hunter2", "***"))
         truespan.uninstrument()
         tracer.start_span("GET /hunter2").end()
         die()

@@ -210,6 +210,8 @@ def test_opentelemetry_instrument_needs_no_code_change(receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
     monkeypatch.setenv("OTEL_METRICS_EXPORTER", "none")
     monkeypatch.setenv("OTEL_LOGS_EXPORTER", "none")
+    # OpenInference, where it is installed too, would trace each step a second time.
+    monkeypatch.setenv("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "langchain")
     launcher = Path(sys.executable).with_name("opentelemetry-instrument")
     subprocess.run(
         [launcher, sys.executable, ROOT / "examples" / "untouched_app.py"], check=True, timeout=120
