@@ -1,0 +1,553 @@
+"""Google ADK agents with a scripted model."""
+
+import asyncio
+import contextlib
+import sys
+
+from google.adk import Workflow
+from google.adk.agents import BaseAgent, LlmAgent, ParallelAgent, SequentialAgent
+from google.adk.agents.run_config import RunConfig, StreamingMode
+from google.adk.events import Event, RequestInput
+from google.adk.models.base_llm import BaseLlm
+from google.adk.models.llm_response import LlmResponse
+from google.adk.runners import InMemoryRunner
+from google.adk.tools import FunctionTool
+from google.adk.tools.agent_tool import AgentTool
+from google.genai import types
+from pydantic import BaseModel
+
+from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, Hang, scenario, usage
+from ..expected import (
+    ASK,
+    CANCELLED,
+    FAILED,
+    HAND_OFF,
+    LEAD,
+    LOOKUP,
+    MODEL,
+    NOBODY,
+    OK,
+    PAUSED,
+    RESEARCHER,
+    SEND,
+    UNUSABLE,
+    WRITER,
+    Expected,
+    error,
+    maybe,
+)
+
+SWITCHES = {"NO_GCE_CHECK": "true"}
+NAMES = {"tool ask": "tool researcher", "tool hand_off": "tool transfer_to_agent"}
+
+TEAM = "agent team"
+
+
+def trace_alone(provider):
+    """It traces by default."""
+
+
+def reply(*parts, finish="STOP", **more):
+    content = types.Content(role="model", parts=list(parts)) if parts else None
+    return LlmResponse(content=content, finish_reason=finish, **more)
+
+
+def says(text=ANSWER, **more):
+    return reply(types.Part(text=text), **more)
+
+
+def part(name, **arguments):
+    return types.Part.from_function_call(name=name, args=arguments)
+
+
+def calls(name, **arguments):
+    return reply(part(name, **arguments))
+
+
+def asks():
+    return calls("researcher", request="Find it")
+
+
+def transfers(target="writer"):
+    return calls("transfer_to_agent", agent_name=target)
+
+
+def blocked():
+    return reply(finish="SAFETY", error_code="SAFETY")
+
+
+class Scripted(BaseLlm):
+    model: str = "scripted"
+    script: list
+
+    async def generate_content_async(self, llm_request, stream=False):
+        line = self.script.pop(0)
+        if isinstance(line, Exception):
+            raise line
+        if stream and line.content and line.content.parts[0].text:
+            yield says(line.content.parts[0].text[:4], finish=None, partial=True)
+        spent, given = usage()
+        line.usage_metadata = types.GenerateContentResponseUsageMetadata(
+            prompt_token_count=spent, candidates_token_count=given
+        )
+        yield line
+
+
+def agent(name, *script, **options):
+    return LlmAgent(name=name, model=Scripted(script=list(script)), **options)
+
+
+def lead_of(researcher, *script, tools=(), **options):
+    return agent("lead", *(script or (asks(), says())), tools=[AgentTool(researcher), *tools], **options)
+
+
+def lookup_that(*endings):
+    endings = list(endings)
+
+    async def lookup():
+        ending = endings.pop(0)
+        if isinstance(ending, Exception):
+            raise ending
+        return await ending.forever() if isinstance(ending, Hang) else ending
+
+    return lookup
+
+
+def tells_the_model(tool, args, tool_context, error):
+    return {"result": "Try something else."}
+
+
+def send():
+    return "sent"
+
+
+def needs_approval():
+    return FunctionTool(send, require_confirmation=True)
+
+
+class Session:
+    def __init__(self, root, mode="async", **config):
+        self.runner, self.mode, self.events = InMemoryRunner(root), mode, []
+        self.runner.auto_create_session = True
+        streaming = StreamingMode.SSE if mode == "stream" else StreamingMode.NONE
+        self.config = RunConfig(streaming_mode=streaming, **config)
+
+    def ask(self, message=None, *, until=lambda event: False, **more):
+        content = types.Content(role="user", parts=[message or types.Part(text="Go")])
+        options = {
+            "user_id": "ada",
+            "session_id": "chat-1",
+            "new_message": content,
+            "run_config": self.config,
+        }
+        return (self._read if self.mode == "sync" else self._read_async)(options | more, until)
+
+    def reply_to_request(self, **response):
+        (request,) = (c for e in self.events if e.long_running_tool_ids for c in e.get_function_calls())
+        answer = types.FunctionResponse(id=request.id, name=request.name, response=response)
+        return self.ask(types.Part(function_response=answer))
+
+    def _read(self, options, until):
+        with contextlib.closing(self.runner.run(**options)) as events:
+            for event in events:
+                self.events.append(event)
+                if until(event):
+                    break
+        return self._answer()
+
+    async def _read_async(self, options, until):
+        async with contextlib.aclosing(self.runner.run_async(**options)) as events:
+            async for event in events:
+                self.events.append(event)
+                if until(event):
+                    break
+        return self._answer()
+
+    def _answer(self):
+        content = self.events[-1].content if self.events else None
+        return content and content.parts[0].text
+
+
+def run(root, mode="async", **config):
+    return Session(root, mode, **config).ask()
+
+
+def looks_up(mode, ending, **options):
+    return run(agent("lead", calls("lookup"), says(), tools=[lookup_that(ending)], **options), mode)
+
+
+def hanging_researcher(hang, **options):
+    return agent("researcher", calls("lookup"), tools=[lookup_that(hang)], **options)
+
+
+async def paused_and_resumed(root, mode="async", **response):
+    session = Session(root, mode)
+    await session.ask()
+    return await session.reply_to_request(**response)
+
+
+# Healthy endings
+
+
+@scenario("sync", "async", "stream")
+def answers(mode):
+    return looks_up(mode, {"plan": "gold"})
+
+
+@scenario()
+def result_mentions_errors(mode):
+    return looks_up(mode, {"mean": 1.0, "error": 0.03})
+
+
+@scenario(expect=Expected({LEAD: OK, LOOKUP: OK}))
+def record_has_an_error_status(mode):
+    return looks_up(mode, {"job": 7, "status": "error"})
+
+
+@scenario()
+def structured_answer(mode):
+    class Summary(BaseModel):
+        text: str
+
+    return run(agent("lead", says('{"text": "Fine"}'), output_schema=Summary))
+
+
+@scenario()
+def reply_cut_off_with_text(mode):
+    return run(agent("lead", says(finish="MAX_TOKENS", error_code="MAX_TOKENS")))
+
+
+@scenario(expect=Expected({LEAD: OK}))
+def reply_is_empty(mode):
+    return run(agent("lead", reply()))
+
+
+@scenario()
+def fallback_model_answers(mode):
+    def fall_back(callback_context, llm_request, error):
+        return says(usage_metadata=types.GenerateContentResponseUsageMetadata(prompt_token_count=1))
+
+    return run(agent("lead", RuntimeError(OVERLOADED), on_model_error_callback=fall_back))
+
+
+@scenario(expect=Expected({LEAD: OK, MODEL: UNUSABLE}))
+def blocked_reply_is_rewritten(mode):
+    def rewrite(callback_context, llm_response):
+        return says(finish=None)
+
+    return run(agent("lead", blocked(), after_model_callback=rewrite))
+
+
+@scenario("sync", "async", "stream")
+def delegation(mode):
+    return run(lead_of(agent("researcher", says())), mode)
+
+
+@scenario(expect=Expected({LEAD: OK, LOOKUP: [OK, OK]}))
+def parallel_calls(mode):
+    return run(agent("lead", reply(part("lookup"), part("lookup")), says(), tools=[lookup_that(1, 2)]))
+
+
+@scenario("sync", "async", "stream")
+def hand_off(mode):
+    return run(agent("lead", transfers(), sub_agents=[agent("writer", says())]), mode)
+
+
+@scenario(expect=Expected({LEAD: OK, HAND_OFF: OK, WRITER: OK, MODEL: []}))
+def hand_off_with_no_finish_reason(mode):
+    first = reply(part("transfer_to_agent", agent_name="writer"), finish=None)
+    return run(agent("lead", first, sub_agents=[agent("writer", says(finish=None))]))
+
+
+@scenario(expect=Expected({LEAD: OK, RESEARCHER: OK, "tool finish_task": OK}))
+def task_for_sub_agent(mode):
+    researcher = agent("researcher", calls("finish_task", result="Found"), says(), mode="task")
+    return run(agent("lead", asks(), says(), sub_agents=[researcher]))
+
+
+def team(mode, writers_line):
+    members = [agent("researcher", says()), agent("writer", writers_line)]
+    if mode == "graph":
+        return run(Workflow(name="team", edges=[("START", *members)]))
+    return run(SequentialAgent(name="team", sub_agents=members), mode)
+
+
+@scenario("sync", "async", "graph")
+def workflow(mode):
+    return team(mode, says())
+
+
+# Tools and models that fail
+
+
+@scenario("sync", "async", "stream")
+def tool_raises(mode):
+    return looks_up(mode, ConnectionError(DOWN))
+
+
+@scenario("sync", "async", "stream")
+def tool_error_goes_to_model(mode):
+    return looks_up(mode, ConnectionError(DOWN), on_tool_error_callback=tells_the_model)
+
+
+@scenario("status", "error_key", "rewritten")
+def tool_returns_failure(mode):
+    def rewrite(tool, args, tool_context, tool_response):
+        return {"result": "Nothing to show."} if mode == "rewritten" else None
+
+    result = {"status": "error", "error_message": NOT_FOUND} if mode == "status" else {"error": NOT_FOUND}
+    return looks_up(mode, result, after_tool_callback=rewrite)
+
+
+@scenario(expect=Expected({LEAD: error(NOT_FOUND), LOOKUP: error(NOT_FOUND)}))
+def tool_that_ends_the_loop_fails(mode):
+    def lookup(tool_context):
+        tool_context.actions.skip_summarization = True
+        return {"error": NOT_FOUND}
+
+    return run(agent("lead", calls("lookup"), tools=[lookup]))
+
+
+@scenario()
+def invalid_arguments(mode):
+    def lookup(customer: int):
+        return customer
+
+    return run(agent("lead", calls("lookup"), says(), tools=[lookup]))
+
+
+@scenario()
+def unknown_tool(mode):
+    return run(agent("lead", calls("nobody"), says(), tools=[send]))
+
+
+@scenario()
+async def mcp_is_error(mode):
+    from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
+    from mcp import StdioServerParameters
+
+    server = StdioServerParameters(command=sys.executable, args=["-m", f"{__package__}._failing_mcp_server"])
+    tools = McpToolset(connection_params=StdioConnectionParams(server_params=server, timeout=200))
+    try:
+        return await run(agent("lead", calls("lookup"), says(), tools=[tools]))
+    finally:
+        await tools.close()
+
+
+@scenario("sync", "async", "stream")
+def model_raises(mode):
+    return run(agent("lead", RuntimeError(OVERLOADED)), mode)
+
+
+@scenario(expect=Expected({LEAD: error(OVERLOADED), MODEL: error(OVERLOADED)}))
+def model_error_becomes_an_apology(mode):
+    def apologise(callback_context, llm_request, error):
+        return says("Sorry, try later.")
+
+    return run(agent("lead", RuntimeError(OVERLOADED), on_model_error_callback=apologise))
+
+
+@scenario(expect=Expected({LEAD: error(OVERLOADED, "503"), MODEL: error(OVERLOADED, "503")}))
+def model_returns_an_error(mode):
+    return run(agent("lead", reply(finish=None, error_code="503", error_message=OVERLOADED)))
+
+
+@scenario("sync", "async", "stream", "prompt", "until_final")
+def model_blocked(mode):
+    line = reply(finish=None, error_code="PROHIBITED_CONTENT") if mode == "prompt" else blocked()
+    session = Session(agent("lead", line), mode)
+    return session.ask(until=lambda event: mode == "until_final" and event.is_final_response())
+
+
+@scenario()
+def budget_exhausted(mode):
+    return run(agent("lead", calls("send"), says(), tools=[send]), max_llm_calls=1)
+
+
+# Delegations
+
+
+@scenario("sync", "async", "stream", "single_turn")
+def sub_agent_fails(mode):
+    if mode == "single_turn":
+        researcher = agent("researcher", RuntimeError(OVERLOADED), mode=mode)
+        return run(agent("lead", asks(), says(), sub_agents=[researcher]))
+    researcher = agent("researcher", RuntimeError(OVERLOADED))
+    return run(lead_of(researcher, on_tool_error_callback=tells_the_model), mode)
+
+
+@scenario()
+def sub_agent_out_of_budget(mode):
+    researcher = agent("researcher", calls("send"), calls("send"), says(), tools=[send])
+    return run(lead_of(researcher, on_tool_error_callback=tells_the_model), max_llm_calls=2)
+
+
+@scenario("async", "single_turn")
+def sub_agent_blocked(mode):
+    if mode == "single_turn":
+        return run(agent("lead", asks(), says(), sub_agents=[agent("researcher", blocked(), mode=mode)]))
+    return run(lead_of(agent("researcher", blocked())))
+
+
+@scenario(expect=Expected({LEAD: OK, ASK: error(DOWN), RESEARCHER: error(DOWN)}, ("researcher",)))
+def sub_agent_reports_an_error_event(mode):
+    class Remote(BaseAgent):
+        async def _run_async_impl(self, ctx):
+            yield Event(author=self.name, invocation_id=ctx.invocation_id, error_message=DOWN)
+
+    return run(lead_of(Remote(name="researcher")))
+
+
+@scenario("async", "stream")
+def sub_agent_times_out(mode):
+    hang = Hang()
+
+    class Impatient(AgentTool):
+        async def run_async(self, **call):
+            return await hang.time_out(super().run_async(**call))
+
+    tools = [Impatient(hanging_researcher(hang))]
+    return run(agent("lead", asks(), says(), tools=tools, on_tool_error_callback=tells_the_model), mode)
+
+
+@scenario("async", "stream", "single_turn")
+def run_times_out_in_delegation(mode):
+    hang = Hang()
+    if mode == "single_turn":
+        return hang.time_out(run(agent("lead", asks(), sub_agents=[hanging_researcher(hang, mode=mode)])))
+    return hang.time_out(run(lead_of(hanging_researcher(hang)), mode))
+
+
+@scenario(expect=Expected({LEAD: CANCELLED, LOOKUP: CANCELLED}))
+async def run_is_aborted(mode):
+    hang = Hang()
+    return await Session(agent("lead", calls("lookup"), tools=[lookup_that(hang)])).ask(
+        abort_signal=hang.started
+    )
+
+
+def send_that_fails_during(hang):
+    async def send():
+        await hang.started.wait()
+        raise ConnectionError(DOWN)
+
+    return send
+
+
+@scenario()
+def sibling_fails_in_delegation(mode):
+    hang = Hang()
+    both = reply(part("researcher", request="Find it"), part("send"))
+    return run(lead_of(hanging_researcher(hang), both, tools=[send_that_fails_during(hang)]))
+
+
+@scenario(
+    expect=Expected(
+        {TEAM: error(DOWN), WRITER: error(DOWN), SEND: error(DOWN), RESEARCHER: FAILED, LOOKUP: FAILED},
+        ("researcher", "writer"),
+        raises=True,
+    )
+)
+def parallel_member_fails(mode):
+    hang = Hang()
+    writer = agent("writer", calls("send"), tools=[send_that_fails_during(hang)])
+    return run(ParallelAgent(name="team", sub_agents=[hanging_researcher(hang), writer]))
+
+
+@scenario("sync", "async", "stream")
+def hand_off_target_fails(mode):
+    return run(agent("lead", transfers(), sub_agents=[agent("writer", RuntimeError(OVERLOADED))]), mode)
+
+
+@scenario(steps={NOBODY: error("nobody")})
+def hand_off_to_nobody(mode):
+    return run(agent("lead", transfers("nobody"), sub_agents=[agent("writer")]))
+
+
+@scenario("sync", "async", "graph")
+def workflow_member_fails(mode):
+    return team(mode, RuntimeError(OVERLOADED))
+
+
+# No failures of the run
+
+
+@scenario()
+def sub_agent_recovers(mode):
+    tools = [lookup_that({"error": NOT_FOUND}, "gold")]
+    return run(lead_of(agent("researcher", calls("lookup"), calls("lookup"), says(), tools=tools)))
+
+
+@scenario()
+def sub_agent_is_asked_again(mode):
+    researcher = agent("researcher", RuntimeError(OVERLOADED), says())
+    return run(lead_of(researcher, asks(), asks(), says(), on_tool_error_callback=tells_the_model))
+
+
+@scenario("sync", "async", "stream", steps={SEND: PAUSED})
+def pause(mode):
+    return run(agent("lead", calls("send"), tools=[needs_approval()]), mode)
+
+
+@scenario("async", "stream")
+def pause_and_resume(mode):
+    lead = agent("lead", calls("send"), says(), tools=[needs_approval()])
+    return paused_and_resumed(lead, mode, confirmed=True)
+
+
+@scenario()
+def approval_rejected(mode):
+    return paused_and_resumed(agent("lead", calls("send"), says(), tools=[needs_approval()]), confirmed=False)
+
+
+@scenario()
+def failure_before_pause(mode):
+    researcher, script = agent("researcher", RuntimeError(OVERLOADED)), (asks(), calls("send"), says())
+    lead = lead_of(researcher, *script, tools=[needs_approval()], on_tool_error_callback=tells_the_model)
+    return paused_and_resumed(lead, confirmed=True)
+
+
+@scenario()
+def pause_in_sub_agent(mode):
+    researcher = agent("researcher", calls("send"), tools=[needs_approval()], mode="single_turn")
+    return run(agent("lead", asks(), sub_agents=[researcher]))
+
+
+@scenario(
+    expect=Expected(
+        {LEAD: OK, ASK: error("cannot resume"), RESEARCHER: PAUSED, SEND: PAUSED}, ("researcher",)
+    )
+)
+def pause_is_lost_in_an_agent_tool(mode):
+    return run(lead_of(agent("researcher", calls("send"), tools=[needs_approval()])))
+
+
+@scenario(expect=Expected({TEAM: [PAUSED, OK], WRITER: OK}))
+def pause_in_graph(mode):
+    def review():
+        yield RequestInput(message="Go on?")
+
+    graph = Workflow(name="team", edges=[("START", review, agent("writer", says()))])
+    return paused_and_resumed(graph, result="yes")
+
+
+@scenario("stream", "sync", "abandoned", steps={LOOKUP: maybe(PAUSED)})
+def reader_leaves(mode):
+    if mode == "sync":
+        lead = agent("lead", calls("lookup"), tools=[lookup_that(Hang())])
+        return Session(lead, mode).ask(until=lambda event: True)
+    session = Session(agent("lead", says()), "stream")
+
+    async def abandon():
+        message = types.Content(role="user", parts=[types.Part(text="Go")])
+        options = {"user_id": "ada", "session_id": "chat-1", "run_config": session.config}
+        async for _ in session.runner.run_async(new_message=message, **options):
+            break
+
+    return asyncio.run(abandon()) if mode == "abandoned" else session.ask(until=lambda event: True)
+
+
+@scenario(expect=Expected({LEAD: OK, HAND_OFF: OK, WRITER: OK, MODEL: []}))
+def reader_stops_at_the_answer(mode):
+    lead = agent("lead", transfers(), sub_agents=[agent("writer", says())])
+    return Session(lead).ask(until=lambda event: event.is_final_response())
