@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     provider = output.new_provider(sampler, {})
     clock, reports, tally = Clock(is_pipe(path)), _Reports(), _Tally()
     translator = Translator(input_name(path), reports.add, provider, context, clock, run_name=arguments.name)
-    outputs: list[output.Output] = []
+    destination: output.Output | None = None
     screen, progress = Screen(sys.stdout), Progress()
     gc.set_threshold(20_000)  # parsing makes many objects, and few of them are in cycles
     previous = signal.signal(signal.SIGTERM, _terminate)
@@ -62,10 +62,10 @@ def run(arguments: argparse.Namespace) -> int:
         for name, exporter in exporters.items():
             each = {name: exporter}
             outputs.append(output.LiveOutput(each, clock.is_live) if is_pipe(path) else output.Output(each))
-        for processor in (tally, *outputs) if outputs else (tally, TreePrinter(lambda: screen)):
+        for processor in (tally, destination or TreePrinter(lambda: screen)):
             provider.add_span_processor(processor)
         # Once the only reader has left, as `head` does, a pipe that never ends must not be read on.
-        if not outputs:
+        if destination is None:
             records = itertools.takewhile(lambda _: screen.error is None, records)
         elif len(exporters) == 1 and isinstance(only := next(iter(exporters.values())), FileExporter):
             records = itertools.takewhile(lambda _: not only.has_no_reader, records)
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
         signal.signal(signal.SIGTERM, previous)
         provider.shutdown()
         reports.finish()
-    if losses := [loss for each in outputs for loss in each.losses()]:
+    if destination is not None and (losses := destination.losses()):
         raise CommandError("; ".join(losses), FAILED)
     raise_if_unprinted(screen)
     if not tally.outcomes or Screen(sys.stderr).isatty():
