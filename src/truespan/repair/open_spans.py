@@ -1,7 +1,7 @@
 """The live spans that the processor has seen start. This only finds steps; the ledger has every rule.
 
-A span can say what it is long after it starts, and plain spans sit between steps, so each open span has an
-entry. One that has nothing to do with agents takes no lock, and stays out of the ledger.
+A span can say what it is long after it starts, and plain spans sit between steps. So every open span is
+listed, and one in or around a step also gets an entry. Any other takes no lock, and stays out of the ledger.
 """
 
 from __future__ import annotations
@@ -23,34 +23,67 @@ from . import recognition
 from .observed import ObservedSpan, Outlet
 
 
-class OpenSpan:
-    """A live span's `Tag`. Every processor of ours on one provider shares it."""
+class OpenSpans:
+    """One processor's open spans. It is the tag of those that have no entry yet."""
 
-    __slots__ = (
-        "above",
-        "children",
-        "context",
-        "in_flight",
-        "may_be_step",
-        "observed",
-        "outlets",
-        "parent",
-        "span",
-        "step",
-    )
+    def __init__(self, outlet: Outlet) -> None:
+        self.by_id: dict[int, Any] = {}
+        self._outlet = outlet
+
+    def nearest_step(self, span: Any) -> TrackedStep | None:
+        if ROLE_KEYS.isdisjoint(sdk.attributes_of(span)) or span.context.span_id not in self.by_id:
+            return None
+        return self.entry_of(self.by_id[span.context.span_id]).nearest_step()
+
+    def add(self, span: Any, context: Context) -> None:
+        """Give a starting span its entry, or share the one that another processor of ours gave it."""
+        tag = getattr(span, TAG, None)
+        if tag is not None:
+            entry = tag if isinstance(tag, OpenSpan) else tag.entry_of(span)
+            entry.outlets += (self._outlet,)
+        else:
+            entry = OpenSpan(span, context, self._outlet, self._above(span, context.get(ambient.SPAN)))
+            entry.begin()
+
+    def entry_of(self, span: Any) -> OpenSpan:
+        """A listed span's entry, which it gets now if it had no need of one."""
+        tag = getattr(span, TAG)
+        if isinstance(tag, OpenSpan):
+            return tag
+        return OpenSpan(span, Context(), self._outlet, self._above(span, None))
+
+    def entries(self) -> list[OpenSpan]:
+        """Oldest first."""
+        return [self.entry_of(span) for span in self.by_id.copy().values()]
+
+    def _above(self, span: Any, current: Any) -> OpenSpan | None:
+        parent = span.parent
+        if parent is None or parent.is_remote:
+            return None
+        if (live := self.by_id.get(parent.span_id)) is not None:
+            return self.entry_of(live)
+        # Work can start under a span that has already ended, and still belongs to that span's run.
+        tag = getattr(current, TAG, None)
+        return tag if tag is None or isinstance(tag, OpenSpan) else self._above(current, None)
+
+
+class OpenSpan:
+    """A live span's tag. Every processor of ours on one provider shares it."""
+
+    # The exception that was being handled as the span started, which so says nothing of its end.
+    in_flight: BaseException | None = None
+    may_be_step = True
+    step: Any = None
+    observed: ObservedSpan | None = None
+    # The nearest step among the ended spans on the way to `parent`, which is the nearest open span above.
+    above: TrackedStep | None = None
 
     def __init__(self, span: Any, context: Context, outlet: Outlet, parent: OpenSpan | None) -> None:
         # These two are None once the span has ended.
         self.span: Any = span
         self.context: Context | None = context
         self.outlets: tuple[Outlet, ...] = (outlet,)
-        # The exception that was being handled as the span started, which so says nothing of its end.
-        self.in_flight = sys.exc_info()[1]
-        self.step: Any = None
-        self.observed: ObservedSpan | None = None
         self.children: dict[OpenSpan, None] = {}
-        # The nearest open span above, and the nearest step among the ended spans on the way to it.
-        self.above: TrackedStep | None = None
         while parent is not None and parent.span is None:
             self.above = self.above or parent.step or parent.above
             parent = parent.parent
@@ -58,6 +91,11 @@ class OpenSpan:
         if parent is not None:
             parent.children[self] = None
         setattr(span, TAG, self)
+
+    def begin(self) -> None:
+        """At the span's start."""
+        span = self.span
+        self.in_flight = sys.exc_info()[1]
         scope = span.instrumentation_scope
         name = (scope.name or "") if scope is not None else ""
         self.may_be_step = name != attr.SCOPE and not inside_hook.get()
@@ -76,7 +114,7 @@ class OpenSpan:
                 self._observe(role, None)
         return self.step  # type: ignore[no-any-return]
 
-    def nearest_step(self) -> TrackedStep | None:
+    def nearest_step(self, span: object = None) -> TrackedStep | None:
         entry: OpenSpan | None = self
         while entry is not None:
             if (step := entry.step or entry.recognise() or entry.above) is not None:

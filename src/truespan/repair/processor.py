@@ -7,32 +7,34 @@ import time
 import weakref
 from collections.abc import Container, Iterable
 from functools import partial
+from sys import exc_info
 from typing import Any
 
-from opentelemetry import context as otel_context
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import ROLE_KEYS
-from ..conventions.span_record import record_of
+from ..conventions.dialects import ROLE_KEYS, dialect_of
+from ..conventions.span_record import record_of, scope_of
 from ..conventions.verdicts import stated_verdict
 from ..core import guard, settings, timer
 from ..core.forks import after_fork
 from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
 from ..core.outcomes import ForcedEnd, Kind, Verdict, inherited, lost
-from ..runtime.ambient import SPAN
+from ..runtime.ambient import SPAN, STEP, claim
 from ..spans import sdk
 from ..spans.copies import late_record
 from ..spans.ending import end_span
 from ..spans.redaction import redacted_content
+from ..spans.sdk import attributes_of
 from ..spans.step import TAG
 from .amending import ended_copy
-from .open_spans import OpenSpan
+from .open_spans import OpenSpan, OpenSpans
 from .reentry import Helpers
 
 _SHUTDOWN_WAIT_SECONDS = 1.0
 _MAX_SWEEP_SECONDS = 60.0
+_MAX_SCOPES = 1000
 _DOWNSTREAM = "the downstream processor"
 _downstream_guard = guard.Guard(_DOWNSTREAM, guard.foreign_error)
 
@@ -63,21 +65,23 @@ class DelegationSpanProcessor(SpanProcessor):
         self._downstream = downstream
         self._max_age_seconds = max_age_seconds
         self._max_open = max_open_spans
-        self._open: dict[int, OpenSpan] = {}
         # Spans whose owner's end must not go out. One that is collected can never end, and drops out.
         self._forced: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
         self._inherited: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
         self._outlet = _Outlet(self)
+        self._index = OpenSpans(self._outlet)
+        self._open = self._index.by_id
+        # For each scope's name, whether its spans are plain unless their attributes say otherwise.
+        self._is_plain: dict[str, bool] = {}
         self._is_called_in_order = True
         self._reset()
         after_fork(self._reset)
 
     def _reset(self) -> None:
         """In a forked child, the open spans are the parent's to end and export."""
-        for key, entry in self._open.items():
-            if entry.span is not None:
-                self._inherited[key] = entry.span
-                entry.may_be_step = False
+        for key, span in self._open.items():
+            self._inherited[key] = span
+            self._index.entry_of(span).may_be_step = False
         self._inherited.update(self._forced)
         self._forced.clear()
         self._open.clear()
@@ -89,16 +93,31 @@ class DelegationSpanProcessor(SpanProcessor):
         try:
             if len(self._open) >= self._tend_at:
                 self._tend(span)
-            entry = getattr(span, TAG, None)
-            if entry is not None:
-                entry.outlets += (self._outlet,)
+            context = get_current() if parent_context is None else parent_context
+            above: Any = context.get(SPAN)
+            scope = span.instrumentation_scope
+            # Most spans have nothing to do with agents, and are only listed.
+            if (
+                scope is not None
+                and self._is_plain.get(scope.name)
+                and ROLE_KEYS.isdisjoint(attributes_of(span))
+                and (
+                    above is None
+                    or (
+                        getattr(above, TAG, None) is self._index
+                        and ROLE_KEYS.isdisjoint(attributes_of(above))
+                    )
+                )
+                and STEP not in context
+                and claim.get() is None
+                and exc_info()[1] is None
+                and not hasattr(span, TAG)
+            ):
+                setattr(span, TAG, self._index)
             else:
-                context = otel_context.get_current() if parent_context is None else parent_context
-                above, parent = span.parent, None
-                if above is not None and not above.is_remote:
-                    parent = self._open.get(above.span_id) or getattr(context.get(SPAN), TAG, None)
-                entry = OpenSpan(span, context, self._outlet, parent)
-            self._open[span.context.span_id] = entry
+                self._note_scope(span)
+                self._index.add(span, context)
+            self._open[span.context.span_id] = span
         except Exception as error:
             guard.internal_error("DelegationSpanProcessor.on_start", error)
         if self._downstream is not None:
@@ -120,19 +139,14 @@ class DelegationSpanProcessor(SpanProcessor):
         is_taken = False
         try:
             key = span.context.span_id
-            entry = self._open.pop(key, None)
-            if entry is None:
+            live = self._open.pop(key, None)
+            if live is None:
                 is_taken = self._keeps_back(key, span)
-            else:
-                if entry.may_be_step and not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
-                    entry.recognise(span)
-                if entry.observed is not None:
-                    is_taken = True
-                    self._observed_ended(entry, span)
-                else:
-                    if entry.children:
-                        self._run(entry, partial(_end_beneath, entry, _stated(entry, span), span.end_time))
-                    entry.close()
+            elif getattr(live, TAG) is not self._index or not ROLE_KEYS.isdisjoint(attributes_of(span)):
+                entry = self._index.entry_of(live)
+                entry.recognise(span)
+                is_taken = entry.observed is not None
+                (self._observed_ended if is_taken else self._other_ended)(entry, span)
         except Exception as error:
             guard.internal_error("DelegationSpanProcessor.on_end", error)
         if not is_taken and self._downstream is not None:
@@ -146,7 +160,7 @@ class DelegationSpanProcessor(SpanProcessor):
 
     def shutdown(self) -> None:
         with guard.Guard("closing open spans"):
-            self._give_up(self._entries(), lost(ForcedEnd.SHUTDOWN))
+            self._give_up(self._index.entries(), lost(ForcedEnd.SHUTDOWN))
             for observed in list(self._outlet.held):
                 observed.step.tracker.release(observed.step)
                 observed.release()
@@ -154,6 +168,18 @@ class DelegationSpanProcessor(SpanProcessor):
         if self._downstream is not None:
             with _downstream_guard:
                 self._downstream.shutdown()
+
+    def _note_scope(self, span: Span) -> None:
+        name = scope_of(span)
+        if name not in self._is_plain and len(self._is_plain) < _MAX_SCOPES:
+            self._is_plain[name] = name != attr.SCOPE and dialect_of(name).role is None
+
+    def _other_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:
+        try:
+            if entry.children:
+                self._run(entry, partial(_end_beneath, entry, _stated(entry, span), span.end_time))
+        finally:
+            entry.close()
 
     def _observed_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:
         observed = entry.observed
@@ -208,10 +234,6 @@ class DelegationSpanProcessor(SpanProcessor):
         except Exception as error:
             guard.foreign_error(_DOWNSTREAM, error)
 
-    def _entries(self) -> list[OpenSpan]:
-        """Oldest first."""
-        return list(self._open.copy().values())
-
     def _give_up(self, oldest_first: list[OpenSpan], verdict: Verdict) -> None:
         """End these spans' steps, and forget the spans that are none."""
         for entry in reversed(oldest_first):
@@ -236,7 +258,7 @@ class DelegationSpanProcessor(SpanProcessor):
         if len(self._open) >= self._max_open:
             guard.warn_once("truespan: over %d spans are open; the oldest are given up on", self._max_open)
             # Leaked plain spans go first, so that they do not cost a long run its outcome.
-            entries = sorted(self._entries(), key=lambda each: bool(each.children or each.recognise()))
+            entries = sorted(self._index.entries(), key=lambda each: bool(each.children or each.recognise()))
             work = partial(self._give_up, entries[: self._max_open // 10 + 1], lost(ForcedEnd.MAX_AGE))
             work() if self._is_called_in_order else self._helpers.run(work)
 
@@ -247,7 +269,7 @@ class DelegationSpanProcessor(SpanProcessor):
     def _sweep(self) -> None:
         self._tend_at = 0
         limit = time.time_ns() - self._max_age_seconds * 1e9
-        old = [each for each in self._entries() if (getattr(each.span, "start_time", 0) or 0) < limit]
+        old = [each for each in self._index.entries() if (getattr(each.span, "start_time", 0) or 0) < limit]
         self._give_up(old, lost(ForcedEnd.MAX_AGE))
         if self._open and not self._tend_at:
             self._sweep_later()
@@ -264,8 +286,7 @@ class _Outlet:
     def send(self, copy: ReadableSpan, ended: ReadableSpan | None) -> None:
         processor = self._processor
         if ended is None:
-            entry = processor._open.get(key := copy.context.span_id)
-            if entry is not None and (live := entry.span) is not None:
+            if (live := processor._open.get(key := copy.context.span_id)) is not None:
                 processor._forced[key] = live
             if processor._open.pop(key, None) is None:
                 processor._forced.pop(key, None)  # its owner has just ended it, and passes that end on
@@ -320,7 +341,7 @@ def end_open_spans(
     With `around`, only those spans are ended, with what is beneath and above them.
     """
     for processor in processors:
-        entries = processor._entries()
+        entries = processor._index.entries()
         for entry in reversed(entries if around is None else _related(entries, around)):
             with guard.Guard("a span processor or exporter", guard.foreign_error):
                 if entry.recognise() is not None:

@@ -88,7 +88,7 @@ def current_step(context: Context | None = None) -> TrackedStep | None:
 def step_of(span: object) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
     tag = getattr(span, TAG, None)
-    return None if tag is None else tag.nearest_step()
+    return None if tag is None else tag.nearest_step(span)
 
 
 def step_of_current_span() -> TrackedStep | None:

@@ -10,7 +10,7 @@ from opentelemetry.trace import Link, Span
 
 from ..core.steps import Step
 
-# The attribute of a live span under which the processor keeps its `Tag`.
+# The attribute of a live span under which the processor keeps its tag, which knows the span's step.
 TAG = "_truespan"
 
 
@@ -46,13 +46,6 @@ class Observed(Protocol):
 
     def release(self) -> None:
         """Stop holding an ended span back for a verdict."""
-
-
-class Tag(Protocol):
-    step: SpanStep | None
-
-    def nearest_step(self) -> SpanStep | None:
-        """The step that the span is, or is inside of."""
 
 
 class SpanStep(Step):
