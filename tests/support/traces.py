@@ -60,7 +60,7 @@ class Traces:
         (parent,) = (each for each in self.spans if each.context.span_id == span.parent.span_id)
         return parent
 
-    def tree(self, models=False, others=False):
+    def tree(self, models=False, others=False, nodes=False):
         """Each step as `kind name outcome`, indented under its parent. Siblings are in order of name."""
         spans = self.spans
         assert len({span.context.span_id for span in spans}) == len(spans), "a span was exported twice"
@@ -73,6 +73,7 @@ class Traces:
             for span in children.pop(parent_id, ()):
                 kind = span.attributes.get("truespan.kind")
                 shown = bool(kind) and (models or kind != "model" or outcome(span) != "success")
+                shown = shown and (nodes or kind != "node")
                 if kind:
                     assert_truthful(span)
                 if shown:

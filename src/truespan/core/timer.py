@@ -13,6 +13,7 @@ from typing import cast
 
 from . import guard
 from .forks import after_fork
+from .threads import start_daemon
 
 
 class _Timer:
@@ -36,18 +37,21 @@ class _Timer:
                 return
             self._running = True
         try:
-            threading.Thread(target=self._run, name="truespan-timer", daemon=True).start()
+            start_daemon(self._run, self._wake)
         except RuntimeError:  # the interpreter is exiting, or out of threads; the next call tries again
             self._running = False
 
-    def _run(self) -> None:
-        while self._run_next():
+    def _run(self, wake: threading.Condition) -> None:
+        while self._run_next(wake):
             pass
 
-    def _run_next(self) -> bool:
-        with self._wake:
-            while self._calls and (wait := self._calls[0][0] - time.monotonic()) > 0:
-                self._wake.wait(wait)
+    def _run_next(self, wake: threading.Condition) -> bool:
+        with wake:
+            # Under gevent the parent's thread lives on in a forked child, which has made another condition.
+            while wake is self._wake and self._calls and (wait := self._calls[0][0] - time.monotonic()) > 0:
+                wake.wait(wait)
+            if wake is not self._wake:
+                return False
             if not self._calls:
                 self._running = False
                 return False
