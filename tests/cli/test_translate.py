@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from truespan.cli import main, output, progress
+from truespan.cli import main, progress
 
 from ..streams.support import FIXTURES
 from ..streams.test_progress import CALL, DONE, START, result
@@ -232,15 +232,14 @@ def test_spans_go_to_an_endpoint(translate, receiver):
     assert [span.name for span in receiver.spans] == ["execute_tool search", "invoke_agent lead"]
 
 
-def test_an_endpoint_that_refuses_is_soon_left_alone_and_the_file_is_whole(translate, receiver, monkeypatch):
-    monkeypatch.setattr(output, "_BATCH", 1)
+def test_an_endpoint_that_refuses_is_named_and_the_file_is_whole(translate, receiver):
     tries = []
     receiver.respond = lambda body: tries.append(body) or 400
 
     code, steps, messages = translate(LINES * 5, "--endpoint", receiver.endpoint)
 
-    assert (code, steps, len(tries)) == (1, STEPS * 5, 3)
-    assert f"10 spans did not reach {receiver.endpoint}" in messages
+    assert (code, steps, len(tries)) == (1, STEPS * 5, 1)
+    assert f"10 spans did not reach {receiver.endpoint}, which refused them (HTTP 400)" in messages
 
 
 def test_a_live_pipe_s_spans_leave_as_they_close_with_arrival_times(piped, tmp_path):
@@ -271,26 +270,3 @@ def test_a_recording_copied_into_a_pipe_has_estimated_times(tmp_path):
     assert [
         span["attributes"]["truespan.estimated_time"] for span in spans_in_file(tmp_path / "spans.jsonl")
     ] == [True] * 2
-
-
-def test_an_endpoint_that_is_down_does_not_stall_a_live_program(monkeypatch):
-    class Down:
-        def export(self, spans):
-            time.sleep(0.05)
-            raise ConnectionError
-
-        def shutdown(self):
-            pass
-
-    monkeypatch.setattr(output, "_BACKLOG", 2)
-    monkeypatch.setattr(output, "_FAILURES_BEFORE_REST", 10**6)
-    monkeypatch.setattr(output, "requests_of", lambda batch: exported.extend(batch) or [batch])
-    exported = []
-    destination = output.LiveOutput({"the endpoint": Down()}, is_live=lambda: True)
-
-    for number in range(1000):
-        destination.on_end(number)
-    destination.shutdown()
-
-    assert len(exported) < 100
-    assert destination.losses() == ["1000 spans did not reach the endpoint"]

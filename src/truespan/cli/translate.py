@@ -59,9 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
         # An input of the wrong kind must not cost the user what is in the output file.
         records = translator.open(path, progress.show)
         exporters = output.open_exporters(arguments)
-        for name, exporter in exporters.items():
-            each = {name: exporter}
-            outputs.append(output.LiveOutput(each, clock.is_live) if is_pipe(path) else output.Output(each))
+        if exporters:
+            destination = output.Output(exporters, clock.is_live if is_pipe(path) else None)
         for processor in (tally, destination or TreePrinter(lambda: screen)):
             provider.add_span_processor(processor)
         # Once the only reader has left, as `head` does, a pipe that never ends must not be read on.
