@@ -17,6 +17,7 @@ import asyncio
 from contextvars import ContextVar
 from typing import Any
 
+from ...conventions import attributes as attr
 from ...core.answers import UNUSABLE_REPLY
 from ...core.outcomes import AGENTS, INTERRUPTED, SUCCESS, Outcome, Verdict, failure, verdict_for
 from ...runtime import ambient, pauses
@@ -64,6 +65,14 @@ class AgentScope(StepScope):
         self.inner: dict[TrackedStep | None, TrackedStep] = {}
         if self.outer is not None:
             self.outer.inner[step.owner()] = step
+
+    def begin(self, invocation: Any, agent: Any) -> None:
+        self.invocation, self.agent = invocation, agent
+        if self.outer is None:
+            metadata = invocation.run_config and invocation.run_config.custom_metadata
+            self.step.describe(run_attributes(invocation.session.id, invocation.user_id, metadata=metadata))
+        else:  # an `AgentTool` makes up a session for each call
+            self.step.describe(run_attributes(self.outer.step.attribute(attr.CONVERSATION_ID)))
 
     def resume(self) -> None:
         super().resume()
@@ -180,11 +189,9 @@ def run_starts(_: object, args: Any, kwargs: Any) -> None:
     invocation, scope = kwargs["invocation_context"], current.get()
     if not isinstance(scope, RunScope) or scope.invocation is not None:
         return
-    scope.invocation, scope.agent = invocation, invocation.agent
+    scope.begin(invocation, invocation.agent)
     if scope.outer is not None:
         return
-    metadata = invocation.run_config and invocation.run_config.custom_metadata
-    scope.step.describe(run_attributes(invocation.session.id, invocation.user_id, metadata=metadata))
     events = invocation.session.events
     pause = pauses.resume(_session_key(invocation))
     # A new question in place of an answer to the request leaves the pause behind.
@@ -195,8 +202,7 @@ def run_starts(_: object, args: Any, kwargs: Any) -> None:
 def agent_starts(_: object, args: Any, kwargs: Any) -> None:
     scope = current.get()
     if scope is not None and scope.invocation is None:
-        scope.invocation, scope.agent = kwargs["callback_context"]._invocation_context, kwargs["agent"]
-        scope.step.describe(run_attributes(scope.invocation.session.id, scope.invocation.user_id))
+        scope.begin(kwargs["callback_context"]._invocation_context, kwargs["agent"])
 
 
 def node_ran(_: object, runner: Any, args: Any, kwargs: Any) -> None:
