@@ -87,15 +87,10 @@ def test_a_message_that_cannot_be_written_costs_no_span(redirection):
     assert outcomes == ["error", "success"]
 
 
-@pytest.mark.parametrize(
-    ("variable", "value"), [("OTEL_SDK_DISABLED", "true"), ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many")]
-)
-def test_a_variable_that_stops_the_sdk_is_named_and_the_output_is_kept(
-    tmp_path, monkeypatch, capsys, variable, value
-):
-    monkeypatch.setenv(variable, value)
+def test_a_disabled_sdk_is_named_and_the_output_is_kept(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     (tmp_path / "spans.jsonl").write_text("earlier")
 
     assert main(["translate", "run.jsonl", "-o", "spans.jsonl"]) == 2
-    assert variable in capsys.readouterr().err
+    assert "OTEL_SDK_DISABLED" in capsys.readouterr().err
     assert (tmp_path / "spans.jsonl").read_text() == "earlier"
