@@ -2,6 +2,10 @@
 
 import pytest
 
+from truespan.conventions.evidence import step_name
+from truespan.files.reader import read_spans
+
+from .cast import ANSWER, OVERLOADED
 from .harness import FRAMEWORKS, played, run_in
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(1800)]
@@ -120,6 +124,14 @@ def test_an_mcp_call_inside_a_tool_adds_no_span(name, play):
     ]
 
 
+@mcp
+def test_a_calls_output_is_the_text_of_its_result():
+    spans = played("mcp", "configure")["answers:http"].spans
+    (call,) = (span for span in spans if span.name == "execute_tool lookup")
+
+    assert call.attributes["truespan.output.size"] == len(ANSWER)
+
+
 @mcp1
 def test_the_steps_of_a_version_1_server_are_under_the_call():
     play = played("mcp1", "configure")["answers:stdio"]
@@ -129,9 +141,10 @@ def test_the_steps_of_a_version_1_server_are_under_the_call():
 
 @mcp1
 def test_beside_traceloop_an_mcp_call_has_one_span():
-    play = played("mcp1", "beside")["result_breaks_schema:stdio"]
+    (play,) = played("mcp1", "beside", ("result_breaks_schema:stdio",)).values()
 
     assert [span.name for span in play.spans if "lookup" in span.name] == ["lookup.tool"]
+    assert play.one("tool lookup").status == "ERROR"
 
 
 @pytest.mark.parametrize(
@@ -153,3 +166,25 @@ truespan.uninstrument()
 print(len(PATCHES._applied))
 """
     assert run_in(name, "-c", source).stdout.split() == ["0", "0"]
+
+
+def test_a_langgraph_lead_learns_over_a2a_that_an_adk_sub_agent_failed(tmp_path):
+    adk_python = run_in("adk", "-c", "import sys; print(sys.executable)").stdout.strip()
+
+    answer = run_in(
+        "a2a", "-m", "tests.frameworks.inside.across", adk_python, tmp_path / "spans.jsonl"
+    ).stdout
+
+    assert answer.startswith(f"{ANSWER}\n\nNote: writer could not finish ({OVERLOADED})")
+    assert answer.count("Note:") == 1
+    spans = sorted(read_spans(str(tmp_path / "spans.jsonl"), pytest.fail), key=lambda span: span.start_ns)
+    assert len({span.trace_id for span in spans}) == 1
+    assert {span.parent_id for span in spans[1:]} <= {span.span_id for span in spans}
+    agents = [span for span in spans if span.attributes.get("truespan.kind") in ("run", "delegation")]
+    assert [(step_name(span), span.attributes["truespan.outcome"]) for span in agents] == [
+        ("lead", "success"),
+        ("researcher", "success"),
+        ("researcher", "success"),
+        ("writer", "error"),
+    ]
+    assert agents[0].attributes["truespan.failed_delegations"] == 1

@@ -14,10 +14,10 @@ from ..conventions.dialects.mcp import SIGN_IN_REQUIRED
 from ..core import guard
 from ..core.content import captured
 from ..core.outcomes import CONTAINERS, INTERRUPTED, UNKNOWN, Kind
-from ..core.results import is_word, returned_failure
+from ..core.results import is_word, returned_failure, verdict_of_result
 from ..core.values import field, stored_fields
 from ..runtime import ambient
-from ..runtime.patching import Patch, PatchSet, around, before
+from ..runtime.patching import Patch, PatchSet, around
 from ..runtime.registry import INTEGRATIONS
 from ..runtime.scopes import StepScope, scoped
 from ..runtime.step import TrackedStep
@@ -37,10 +37,11 @@ class _Call(StepScope):
     def returned(self, value: Any) -> None:
         if _asks_for_input(value):
             self.step.finish(INTERRUPTED)
-        elif stored_fields(value)("content") is None:  # an extension's handle for a result to come
+        elif (content := field(value, "content")) is None:  # an extension's handle for a result to come
             self.step.finish(UNKNOWN)
         else:
-            self.step.returned(value)
+            self.step.set_output("\n".join(field(part, "text") or f"[{part.type}]" for part in content))
+            self.step.finish(verdict_of_result(self.step.name, value))
 
     def raised(self, error: BaseException) -> None:
         if field(field(error, "error"), "code") == SIGN_IN_REQUIRED:
@@ -101,10 +102,18 @@ def _notify(function: Any, _dispatcher: Any, args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def _served(_instance: None, args: tuple[Any, ...], _kwargs: dict[str, Any]) -> None:
-    span, method, result = args
-    if method == "tools/call" and (step := ambient.step_of(span)) is not None:
-        step.report(INTERRUPTED if _asks_for_input(result) else returned_failure(result))
+def _serve_in_span(function: Any, _middleware: Any, args: Any, kwargs: Any) -> Any:
+    if len(args) != 2 or field(args[0], "method") != "tools/call":
+        return function(*args, **kwargs)
+
+    async def call_next(request: Any) -> Any:
+        result = await args[1](request)
+        with guard.Guard("reading an MCP result"):
+            if (step := ambient.step_of(trace.get_current_span())) is not None:
+                step.report(INTERRUPTED if _asks_for_input(result) else returned_failure(result))
+        return result
+
+    return function(args[0], call_next, **kwargs)
 
 
 async def _serve_in_callers_trace(function: Any, _server: Any, args: Any, kwargs: Any) -> Any:
@@ -131,7 +140,7 @@ _VERSION_2 = [
     # Without context, the server's span of a cancellation is a trace of its own.
     Patch("mcp.shared.jsonrpc_dispatcher", "JSONRPCDispatcher.notify", around(_notify)),
     # The server's span has no reason for a failure, and no sign of a request for input.
-    Patch("mcp.server._otel", "record_result", before(_served)),
+    Patch("mcp.server._otel", "OpenTelemetryMiddleware.__call__", around(_serve_in_span)),
 ]
 
 PATCHES = PatchSet("mcp", _VERSION_1 if metadata.version("mcp").startswith("1.") else _VERSION_2)

@@ -28,8 +28,8 @@ async def call(client, order, **options):
     with truespan.run("lead"):
         try:
             result = await client.call_tool("lookup", {"order": order}, **options)
-        except Exception as error:
-            return type(error).__name__
+        except Exception:
+            return "raised"
     return result.content[0].text if hasattr(result, "content") else type(result).__name__
 
 

@@ -36,12 +36,12 @@ def arguments(module, span_file):
 
 
 class Server:
-    def __init__(self, module, **variables):
+    def __init__(self, module, python=sys.executable, **variables):
         self._span_file, self._read = new_file(), 0
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             self._process = subprocess.Popen(
-                [sys.executable, *arguments(module, self._span_file), str(listener.fileno())],
+                [python, *arguments(module, self._span_file), str(listener.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=[listener.fileno()],

@@ -262,6 +262,18 @@ async def reader_comes_back(mode):
                 await caller.cancel()
 
 
+@scenario("polled", expect=ends(OK))
+async def subscribes_too_late(mode):
+    async with lead(mode) as caller:
+        await caller.launch("complete")
+        async with httpx.AsyncClient(timeout=120, trust_env=False) as http:
+            streaming = Caller(_servers.shared("_a2a_server").url, "streamed", http).client
+            with contextlib.suppress(A2AError):
+                async for _ in streaming.subscribe(SubscribeToTaskRequest(id=caller.task_id)):
+                    pass
+        await caller.wait()
+
+
 @scenario("streamed", "polled", expect=ends(error("Network"), notice=True))
 async def server_is_killed(mode):
     with own_server() as server:

@@ -12,7 +12,8 @@ from ._mcp import call, call_and_cancel, call_in_tool, ends, ignore, stdio_serve
 from ._mcp_server import trace_alone  # noqa: F401
 
 ENVIRONMENT = "mcp1"
-SET_UPS = ("configure", "beside")
+# Traceloop turns each exception of a request into an `AttributeError`, so beside it the reasons are lost.
+SET_UPS = ("configure",)
 
 
 @contextlib.asynccontextmanager

@@ -20,17 +20,15 @@ from ...runtime.tracker import live
 from . import events, reports, tasks
 
 _is_tracing = INTEGRATIONS["a2a"].is_tracing
+# A subscription is refused so where the agent does not stream, or the task has just ended, perhaps well.
+_REFUSALS = ("NotImplementedError", "UnsupportedOperationError")
 
 
-class _Request(StepScope):
-    """One call of a client's method."""
+class Poll(StepScope):
+    """A request that only learns how a task stands. The other requests build on it."""
 
     _task: tasks.Task | None = None
     _task_id = ""
-    # Whether the end of this request ends the delegation.
-    _owns = False
-    # The verdict if it ends with no final state. None leaves the delegation open for polls.
-    _unfinished: Verdict | None = events.NO_FINAL_STATE
 
     def __init__(self) -> None:
         super().__init__(None)
@@ -38,7 +36,8 @@ class _Request(StepScope):
 
     @guard.Guard("starting a step")
     def begin(self, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepScope | None:
-        if not _is_tracing() or not (request := args[0] if args else kwargs.get("request")):
+        request = args[0] if args else kwargs.get("request")
+        if request is None or not _is_tracing():
             return None
         self._client, self._start_ns = client, live.now()
         self._prepare(request)
@@ -46,105 +45,43 @@ class _Request(StepScope):
 
     def _prepare(self, request: Any) -> None:
         self._task_id = request.id
-        self._task = tasks.find(request.id)
+        self._task = self._find_task()
         self.step = self._task.open_step() if self._task else None
 
-    def _start(self, more: Attributes, question: str | None = None) -> tasks.Task:
+    def _find_task(self) -> tasks.Task | None:
+        return tasks.find(self._client._card.name, self._task_id)
+
+    def _start(self, more: Attributes, question: str | None = None) -> None:
         card = self._client._card
         attributes = {attr.AGENT_DESCRIPTION: card.description or None, **_address(self._client), **more}
         self.step = live.start(
             Kind.DELEGATION, card.name, None, attributes, captured(question), time_ns=self._start_ns
         )
         self._task = tasks.Task(self.step)
-        if self._task_id:
-            self._name_task(self._task_id)
-        return self._task
+        self._name_task(self._task_id)
 
     def _name_task(self, task_id: str) -> None:
         self._task_id = task_id
-        if self.step is not None and self._task is not None:
+        if task_id and self.step is not None and self._task is not None:
             self.step.describe({events.TASK_ID: task_id})
-            tasks.remember(task_id, self._task)
+            tasks.remember(self._client._card.name, task_id, self._task)
 
     def _learn(self, verdict: Verdict, event: Any = None) -> None:
-        """Apply the table in `tasks`."""
-        task = self._task = tasks.find(self._task_id) or self._task
-        ending = self.step.verdict if self.step else None
-        if self.step is None or (ending is not None and not ending.forced):
+        """Apply the table in `tasks`. A delegation that was force-ended gets the outcome as a late result."""
+        if self.step is None or (self.step.verdict is not None and not self.step.verdict.forced):
+            task = self._find_task()
             if not (verdict.failed if task is None else task.is_news(verdict)):
                 return
-            task = self._start({})
-        assert self.step is not None
-        assert task is not None
+            self._start({})
+        assert self.step is not None and self._task is not None
         try:
             if event is not None:
-                task.is_settled = verdict is not INTERRUPTED
+                self._task.is_settled = verdict is not INTERRUPTED
                 self.step.set_output(self._answer.text)
                 reports.merge(event, self.step, verdict)
         finally:
             self.step.finish_now(verdict)
 
-    def yielded(self, item: Any) -> None:
-        """A final state ends the delegation at once, since a reader need not come back for more."""
-        if (which := item.WhichOneof("payload")) is None:
-            return
-        event = getattr(item, which)
-        self._answer.add(event)
-        if not self._task_id and not events.is_message(event):
-            self._name_task(event.id if events.is_task(event) else event.task_id)
-        verdict = events.verdict_of(event)
-        if verdict is INTERRUPTED and self._may_repeat_pause(event):
-            self._unfinished = verdict
-        elif verdict is not None:
-            self._learn(verdict, event)
-        elif self._unfinished is INTERRUPTED and hasattr(event, "status"):
-            self._unfinished = events.NO_FINAL_STATE
-        elif self._unfinished is None and self._owns and self._task is not None:
-            self._owns = False
-            self._task.wait_for_poll()
-
-    def _may_repeat_pause(self, event: Any) -> bool:
-        return False
-
-    def returned(self, value: Any) -> None:
-        if self._owns and self.step is not None and self.step.verdict is None:
-            self.step.finish(self._unfinished or events.NO_FINAL_STATE)
-
-    def raised(self, error: BaseException) -> None:
-        if self._owns and self.step is not None and self.step.verdict is None:
-            self.step.raised(error)
-
-
-class Send(_Request):
-    def _prepare(self, request: Any) -> None:
-        config = self._client._config
-        self._is_streamed = config.streaming and self._client._card.capabilities.streaming
-        is_polled = not self._is_streamed and (config.polling or request.configuration.return_immediately)
-        if is_polled:
-            self._unfinished = None
-        self._task_id, self._owns = request.message.task_id, True
-        question = events.text_of(request.message.parts) or None
-        if (task := tasks.find(self._task_id)) and task.waits_for_poll and (step := task.open_step()):
-            self._task, self.step, task.waits_for_poll = task, step, False  # more input for a running task
-        else:
-            self._start({attr.DETACHED: is_polled or None}, question)
-
-    def _may_repeat_pause(self, event: Any) -> bool:
-        """An executor may begin its stream with the task as the reply found it: still paused."""
-        return self._is_streamed and events.is_task(event)
-
-
-class Subscribe(_Request):
-    def _prepare(self, request: Any) -> None:
-        super()._prepare(request)
-        task = self._task
-        if task is None or (self.step is None and not task.is_settled):
-            task, self._owns = self._start({}), True
-        elif self.step is not None and task.waits_for_poll:
-            self._owns, task.waits_for_poll = True, False
-
-
-class Poll(_Request):
     def returned(self, value: Any) -> None:
         if (verdict := events.verdict_of(value)) is not None:
             self._answer.add(value)
@@ -163,18 +100,99 @@ class Cancel(Poll):
         """That a task could not be cancelled says nothing of how it ends."""
 
 
-def streamed(sort: type[_Request]) -> Wrapper:
+class _Stream(Poll):
+    # Whether the end of this request ends the delegation.
+    _owns = False
+    # A paused task, if that is the last state that came.
+    _paused: Any = None
+
+    def yielded(self, item: Any) -> None:
+        """A final state ends the delegation at once, since a reader need not come back for more."""
+        if (which := item.WhichOneof("payload")) is None:
+            return
+        event = getattr(item, which)
+        self._answer.add(event)
+        if not self._task_id and not events.is_message(event):
+            self._name_task(event.id if events.is_task(event) else event.task_id)
+        verdict = events.verdict_of(event)
+        if hasattr(event, "status"):
+            # A stream may begin with the task as a reply found it, still paused, and then go on.
+            self._paused = event if verdict is INTERRUPTED and events.is_task(event) else None
+        if verdict is not None and not (event is self._paused and self._is_streamed()):
+            self._learn(verdict, event)
+
+    def returned(self, value: Any) -> None:
+        if self._is_owned_and_open():
+            self._learn(events.NO_FINAL_STATE if self._paused is None else INTERRUPTED, self._paused)
+
+    def raised(self, error: BaseException) -> None:
+        if self._is_owned_and_open():
+            self._learn(verdict_of_exception(error))
+
+    @guard.Guard("ending a step")
+    def dropped(self) -> None:
+        if self._is_owned_and_open():
+            self._learn(INTERRUPTED)
+
+    def _is_owned_and_open(self) -> bool:
+        return self._owns and self.step is not None and self.step.verdict is None
+
+    def _is_streamed(self) -> bool:
+        return bool(self._client._config.streaming and self._client._card.capabilities.streaming)
+
+
+class Send(_Stream):
+    def _prepare(self, request: Any) -> None:
+        returns_at_once = self._client._config.polling or request.configuration.return_immediately
+        self._is_polled = returns_at_once and not self._is_streamed()
+        self._task_id, self._owns = request.message.task_id, True
+        if (task := self._find_task()) and task.waits_for_poll and (step := task.open_step()):
+            self._task, self.step, task.waits_for_poll = task, step, False  # more input for a running task
+        else:
+            self._start(
+                {attr.DETACHED: self._is_polled or None}, events.text_of(request.message.parts) or None
+            )
+
+    def yielded(self, item: Any) -> None:
+        super().yielded(item)
+        if self._is_polled and self._is_owned_and_open() and self._task is not None:
+            self._owns = False
+            self._task.wait_for_poll()
+
+
+class Subscribe(_Stream):
+    _has_begun = False
+
+    def yielded(self, item: Any) -> None:
+        task = self._task
+        if not self._has_begun:
+            self._has_begun = True
+            if task is None or (self.step is None and not task.is_settled):
+                self._start({})
+                self._owns = True
+            elif self.step is not None and task.waits_for_poll:
+                self._owns, task.waits_for_poll = True, False
+        super().yielded(item)
+
+    def raised(self, error: BaseException) -> None:
+        if self._has_begun:
+            super().raised(error)
+        elif type(error).__name__ not in _REFUSALS:
+            Poll.raised(self, error)
+
+
+def streamed(sort: type[_Stream]) -> Wrapper:
     def wrapper(function: Any, client: Any, args: Any, kwargs: Any) -> Any:
         request = sort()
         stream = around_async_generator(request.begin)(function, client, args, kwargs)
         # The loop closes a dropped stream only later, and its reader may write the answer before that.
-        weakref.finalize(stream, request.end, None, GeneratorExit()).atexit = False
+        weakref.finalize(stream, request.dropped).atexit = False
         return stream
 
     return wrapper
 
 
-def awaited(sort: type[_Request]) -> Wrapper:
+def awaited(sort: type[Poll]) -> Wrapper:
     return around_coroutine(lambda *call: sort().begin(*call))
 
 

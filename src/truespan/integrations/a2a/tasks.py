@@ -20,18 +20,18 @@ from ...runtime import ambient
 from ...runtime.step import TrackedStep
 
 _REMEMBERED = 10_000
-# How long a delegation stays open for a poll, where no run's end settles that none will come.
+# A delegation that waits for a poll ends with its run, or after about this long with no poll.
 _IDLE_SECONDS = 600.0
 
-_tasks: OrderedDict[str, Task] = OrderedDict()
+_tasks: OrderedDict[tuple[str, str], Task] = OrderedDict()
 
 
-def find(task_id: str) -> Task | None:
-    return _tasks.get(task_id)
+def find(agent: str, task_id: str) -> Task | None:
+    return _tasks.get((agent, task_id))
 
 
-def remember(task_id: str, task: Task) -> None:
-    _tasks[task_id] = task
+def remember(agent: str, task_id: str, task: Task) -> None:
+    _tasks[agent, task_id] = task
     if len(_tasks) > _REMEMBERED:
         _tasks.popitem(last=False)
 
@@ -45,6 +45,7 @@ class Task:
     waits_for_poll = False
     _ending: tuple[object, object] | None = None
     _was_polled = False
+    _run: TrackedStep | None = None
 
     def __init__(self, step: TrackedStep) -> None:
         self.step: TrackedStep | None = step
@@ -74,10 +75,10 @@ class Task:
         run, above = None, self.step and self.step.holder
         while above is not None:
             run, above = above if above.kind in AGENTS else run, above.holder
-        if run is None:
-            timer.call_weakly(_IDLE_SECONDS, self._check_idle)
-        else:
+        if run is not None and self._run is None:
+            self._run = run
             run.listeners += (self,)
+        timer.call_weakly(_IDLE_SECONDS, self._check_idle)
 
     def started(self, step: Step) -> None:
         pass
@@ -85,6 +86,8 @@ class Task:
     def ended(self, step: Step) -> None:
         if step is self.step and step.verdict is not None:
             self.step, self._ending = None, (step.verdict.outcome, step.verdict.error_type)
+            if (run := self._run) is not None:
+                run.listeners, self._run = tuple(each for each in run.listeners if each is not self), None
         else:
             self._stop_waiting()
 
