@@ -3,7 +3,8 @@
 Nothing here knows which instrumentation is watching. The expected outcomes are model-labelled.
 """
 
-from . import deaths, failures, non_failures, structure  # noqa: F401 (each registers its scenarios)
+# Each of these registers its scenarios.
+from . import deaths, endings, executors, failures, hidden, non_failures, structure  # noqa: F401
 from .playing import SCENARIOS
 
 __all__ = ["SCENARIOS"]

@@ -3,7 +3,10 @@
 import asyncio
 import importlib.util
 import threading
+import warnings
 
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.graph import START, MessagesState, StateGraph
@@ -16,9 +19,23 @@ from .playing import QUESTION, until
 __all__ = ["call"]
 
 
+class Replies(ScriptedModel):
+    """Gives each line once, for one run: a whole message, a text or an exception. The last line repeats."""
+
+    def _generate(self, *args, **kwargs):
+        line = self.script.pop(0) if len(self.script) > 1 else self.script[0]
+        if isinstance(line, BaseException):
+            raise line
+        message = AIMessage(line) if isinstance(line, str) else line.model_copy()
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
 def agent(name, tools, *script, **options):
+    return agent_of(ScriptedModel(script=script), tools, name, **options)
+
+
+def agent_of(model, tools=(), name="lead", **options):
     """An agent whose tools' exceptions end its run, as they do by default in LangChain 1."""
-    model = ScriptedModel(script=script)
     if importlib.util.find_spec("langchain"):
         from langchain.agents import create_agent
 
@@ -26,6 +43,22 @@ def agent(name, tools, *script, **options):
     from langgraph.prebuilt import ToolNode, create_react_agent
 
     return create_react_agent(model, ToolNode(tools, handle_tool_errors=False), name=name, **options)
+
+
+def react_agent(tools, *script):
+    from langgraph.prebuilt import create_react_agent
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return create_react_agent(ScriptedModel(script=script), tools, name="lead")
+
+
+def background_lead(url, *script, **options):
+    """A deep agent whose sub-agent `scout` runs on the server at `url`."""
+    from deepagents import create_deep_agent
+
+    scout = {"name": "scout", "description": "A specialist.", "graph_id": "scout", "url": url}
+    return create_deep_agent(ScriptedModel(script=script), subagents=[scout], name="lead", **options)
 
 
 def deep_agent(subagents, *script, tools=(), **options):

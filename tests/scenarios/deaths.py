@@ -34,6 +34,7 @@ def timeout(run):
         tool crawl cancelled
     """,
     reasons={"team": BILLING, "researcher": BILLING, "crawl": BILLING},
+    failed_nodes=["billing"],
     modes=ASYNC,
 )
 def failing_sibling(run):

@@ -79,6 +79,10 @@ class Scenario:
     tree: list
     # For a step's name: a part of the reason of each failed span with that name.
     reasons: dict = field(default_factory=dict)
+    # For a step's name: the `error.type` of each failed span with that name.
+    types: dict = field(default_factory=dict)
+    # The tree leaves nodes out. These are the names of the node spans that end as `error`.
+    failed_nodes: list = field(default_factory=list)
     modes: tuple = SYNC + ASYNC
     needs: tuple = ()
 

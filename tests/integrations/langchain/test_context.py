@@ -79,7 +79,7 @@ def test_the_prompts_of_one_call_are_siblings(traces):
 
 
 @pytest.mark.parametrize("mode", SYNC + ASYNC)
-def test_a_span_in_a_plain_node_is_in_the_runs_trace(traces, mode):
+def test_a_span_in_a_plain_node_nests_under_that_node(traces, mode):
     def node(state, config):
         with traces.tracer.start_as_current_span("plan"):
             cast.search().invoke({}, config)
@@ -87,11 +87,12 @@ def test_a_span_in_a_plain_node_is_in_the_runs_trace(traces, mode):
     with traces.tracer.start_as_current_span("request"):
         Run(mode)(cast.graph("lead", [("node", node)]))
 
-    assert traces.tree(others=True) == [
+    assert traces.tree(others=True, nodes=True) == [
         "span request",
         "  run lead success",
-        "    span plan",
-        "      tool search success",
+        "    node node success",
+        "      span plan",
+        "        tool search success",
     ]
 
 

@@ -46,4 +46,4 @@ def test_the_applications_event_stream_is_unchanged(name):
     starts = [event for event, *_ in without if event in ("on_llm_start", "on_chat_model_start")]
     # On Python 3.10, an agent's model calls do not all reach its stream.
     calls = 4 if name == "agents" else len(starts)
-    assert len([span for span in traces.spans if span.name.startswith("chat")]) == calls > 0
+    assert len([span for span in traces.spans if span.attributes["truespan.kind"] == "model"]) == calls > 0

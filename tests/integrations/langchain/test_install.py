@@ -19,8 +19,13 @@ SUCCESS = ["run researcher success", "  tool search success"]
 
 def patched_functions():
     for patch in PATCHES.patches:
+        try:
+            module = importlib.import_module(patch.module)
+        except ModuleNotFoundError:  # the legacy executor has moved from one package to another
+            assert patch.module.startswith(("langchain.", "langchain_classic."))
+            continue
         *classes, name = patch.name.split(".")
-        yield vars(functools.reduce(getattr, classes, importlib.import_module(patch.module)))[name]
+        yield vars(functools.reduce(getattr, classes, module))[name]
 
 
 @pytest.fixture

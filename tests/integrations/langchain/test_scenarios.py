@@ -30,6 +30,12 @@ def test_each_step_has_its_true_outcome_and_parent(traces, scenario, mode):
     for name, reason in scenario.reasons.items():
         failed = [span for span in traces.all(name) if outcome(span) in ("error", "cancelled")]
         assert failed and all(reason in span.status.description for span in failed)
+    for name, error_type in scenario.types.items():
+        assert {span.attributes.get("error.type") for span in traces.all(name)} - {None} == {error_type}
+    nodes = [span for span in traces.steps if span.attributes["truespan.kind"] == "node"]
+    assert [
+        span.name.partition(" ")[2] for span in nodes if outcome(span) == "error"
+    ] == scenario.failed_nodes
     runs = sum(line.startswith("run") for line in scenario.tree)
     assert len({span.context.trace_id for span in traces.spans}) == runs
     assert context.get_current() is before

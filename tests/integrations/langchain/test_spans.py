@@ -45,6 +45,8 @@ def test_spans_follow_the_genai_conventions(traces):
     assert tool == {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": "search",
+        "gen_ai.tool.type": "function",
+        "gen_ai.tool.description": "A tool.",
         "gen_ai.agent.name": "lead",
         "gen_ai.conversation.id": "conversation-7",
         "truespan.kind": "tool",
@@ -190,7 +192,7 @@ def test_the_functional_apis_tasks_are_no_delegations(traces):
 
     workflow.invoke("go")
 
-    assert traces.tree() == ["run LangGraph success", "  tool search success"]
+    assert traces.tree() == ["run workflow success", "  tool search success"]
 
 
 def test_content_is_off_by_default(traces):

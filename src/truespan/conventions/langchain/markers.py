@@ -7,30 +7,63 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...core.outcomes import SUCCESS, Outcome, Verdict, failure
-from ...core.results import verdict_of_result
+from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
 from . import messages
 
 UNNAMED_GRAPH = "LangGraph"
 TASK_TOOL = "task"
-# These can fail in words alone. AgentExecutor runs `invalid_tool` in place of a tool that does not exist.
-FAIL_IN_WORDS = (TASK_TOOL, "invalid_tool")
+LAUNCH_TOOL = "start_async_task"
+# AgentExecutor runs this in place of an action that it could not parse.
+PARSE_ERROR_TOOL = "_Exception"
+# The `error.type` of a call whose arguments do not parse, or do not fit the structured answer's schema.
+INVALID_CALL = "invalid_tool_call"
 
 _HAND_OFF_PREFIX = "transfer_to_"
 _CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")
 
-# Frameworks' own fixed sentences. Their status says success, or does not say which failure it is.
-_UNKNOWN_TOOL = re.compile(r"(?:Error: )?\S+ is not a valid tool, try one of \[")
-_UNKNOWN_SUBAGENT = re.compile(
-    r"We cannot invoke subagent .* because it does not exist|You are a subagent and cannot delegate"
-)
+# Frameworks' own fixed sentences, and each one's `error.type`. These follow an error status.
+_UNKNOWN_TOOL = r"(?:Error: )?\S+ is not a valid tool, try one of \[", "unknown_tool"
+_KINDS_OF_ERROR = (_UNKNOWN_TOOL, ("User rejected the tool call for `", APPROVAL_REJECTED))
+_NO_SUCH_TASK = "No tracked task found for task_id: ", TOOL_ERROR
+# These tools fail in words alone, with a status that says success.
+FAIL_IN_WORDS: Mapping[str, tuple[tuple[str, str], ...]] = {
+    "invalid_tool": (_UNKNOWN_TOOL,),  # AgentExecutor's stand-in for a tool that does not exist
+    PARSE_ERROR_TOOL: (("", INVALID_CALL),),
+    TASK_TOOL: (
+        ("We cannot invoke subagent .* because it does not exist", "unknown_agent"),
+        ("You are a subagent and cannot delegate", "unknown_agent"),
+    ),
+    LAUNCH_TOOL: (
+        ("Unknown async subagent type `", "unknown_agent"),
+        ("Failed to launch async subagent '", TOOL_ERROR),
+    ),
+    "check_async_task": (_NO_SUCH_TASK, ("Failed to get run status: ", TOOL_ERROR)),
+    "update_async_task": (
+        _NO_SUCH_TASK,
+        ("Failed to update async subagent: |Not sent: an earlier `", TOOL_ERROR),
+    ),
+    "cancel_async_task": (_NO_SUCH_TASK, ("Failed to cancel run: ", TOOL_ERROR)),
+    "execute": (
+        (r"(?s)(?:Error: )?Command timed out.{0,500}\[Command failed with exit code 124]", "timeout"),
+    ),
+    "compact_conversation": (("Compaction failed: an error occurred ", TOOL_ERROR),),
+    "grep_search": (("Invalid regex pattern: |Invalid include pattern$", TOOL_ERROR),),
+}
 
 
 def subagent(tool_name: str, arguments: object) -> str | None:
     """The agent that a deepagents `task` call runs inside itself."""
-    target = (
-        arguments.get("subagent_type") if tool_name == TASK_TOOL and isinstance(arguments, dict) else None
-    )
-    return target if isinstance(target, str) else None
+    return _subagent_type(arguments) if tool_name == TASK_TOOL else None
+
+
+def background_agent(tool_name: str, arguments: object) -> str | None:
+    """The agent that a deepagents call launches on a server, and does not wait for."""
+    return _subagent_type(arguments) if tool_name == LAUNCH_TOOL else None
+
+
+def _subagent_type(arguments: object) -> str | None:
+    target = arguments.get("subagent_type") if type(arguments) is dict else None
+    return target if type(target) is str else None
 
 
 def declared_hand_off(metadata: Mapping[str, Any]) -> str | None:
@@ -53,10 +86,14 @@ def conversation_id(metadata: Mapping[str, Any]) -> object:
 def verdict_of_answer(tool_name: str, answer: object) -> Verdict:
     """The verdict for what a tool call returned: a tool message, or the bare value."""
     verdict = verdict_of_result(tool_name, answer)
-    if verdict.outcome is Outcome.ERROR or (verdict is SUCCESS and tool_name in FAIL_IN_WORDS):
-        text = messages.text(answer)
-        if _UNKNOWN_TOOL.match(text):
-            return failure(text, "unknown_tool")
-        if tool_name == TASK_TOOL and _UNKNOWN_SUBAGENT.match(text):
-            return failure(text, "unknown_agent")
+    if verdict.outcome is Outcome.ERROR:
+        sentences = _KINDS_OF_ERROR + FAIL_IN_WORDS.get(tool_name, ())
+    elif verdict is SUCCESS and tool_name in FAIL_IN_WORDS:
+        sentences = FAIL_IN_WORDS[tool_name]
+    else:
+        return verdict
+    text = messages.text(answer)
+    for sentence, error_type in sentences:
+        if re.match(sentence, text):
+            return failure(text, error_type)
     return verdict

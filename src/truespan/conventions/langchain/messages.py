@@ -6,18 +6,14 @@ is the application's, so none of its code runs: see `core.values`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from ...core.content import Message
 from ...core.results import is_word
-from ...core.steps import Attributes
-from ...core.values import field, fields, is_a, stored_fields
-from .. import attributes as attr
+from ...core.values import field, is_a, stored_fields
 
 PARENT_GRAPH = "__parent__"
 
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _MAX_DEPTH = 6
@@ -26,7 +22,7 @@ _MAX_KEYS = 200
 
 
 def _is_langgraphs(value: object, name: str) -> bool:
-    return any(cls.__name__ == name and cls.__module__ == "langgraph.types" for cls in type(value).__mro__)
+    return type(value).__name__ == name and type(value).__module__ == "langgraph.types"
 
 
 def is_command(value: Any) -> bool:
@@ -78,11 +74,27 @@ def _update(update: Any) -> object:
     return update
 
 
+def update_of(output: Any) -> dict[str, Any] | None:
+    """What a prebuilt loop's node writes to the state: a dict, or its first command's update."""
+    if type(output) is list and output:
+        output = output[0]
+    if is_command(output):
+        output = field(output, "update")
+    return output if type(output) is dict else None
+
+
 def tool_calls(message: object) -> list[dict[str, Any]]:
-    """The calls that a model asked for, also those whose arguments could not be parsed."""
-    read = stored_fields(message)
-    calls = [*(read("tool_calls") or ()), *(read("invalid_tool_calls") or ())]
-    return [call for call in calls if isinstance(call, dict) and isinstance(call.get("id"), str)]
+    calls = stored_fields(message)("tool_calls")
+    return [call for call in _dicts(calls) if isinstance(call.get("id"), str)]
+
+
+def invalid_tool_calls(message: object) -> list[dict[str, Any]]:
+    """The calls whose arguments could not be parsed."""
+    return _dicts(stored_fields(message)("invalid_tool_calls"))
+
+
+def _dicts(items: object) -> list[dict[str, Any]]:
+    return [item for item in items if type(item) is dict] if type(items) is list else []
 
 
 def sent_call(inputs: object) -> dict[str, Any] | None:
@@ -135,29 +147,3 @@ def summary(state: object) -> object:
     if message is None:
         message = state if is_a(stored_fields(state)("type"), str) else None
     return text(message) if is_a(_content(message), (str, list)) else state
-
-
-def for_capture(messages: Iterable[object]) -> Iterator[Message]:
-    for message in messages:
-        role = field(message, "role") or field(message, "type") or "user"
-        calls = [(call["id"], call.get("name"), call.get("args")) for call in tool_calls(message)]
-        yield Message(_ROLES.get(role, role), text(message), calls)
-
-
-def model_facts(message: object, llm_output: object) -> Attributes:
-    attributes: Attributes = {}
-    read = fields(message)
-    if isinstance(usage := read("usage_metadata"), dict):
-        attributes[attr.INPUT_TOKENS] = usage.get("input_tokens")
-        attributes[attr.OUTPUT_TOKENS] = usage.get("output_tokens")
-        if details := usage.get("input_token_details"):
-            attributes[attr.CACHE_READ_TOKENS] = details.get("cache_read")
-            attributes[attr.CACHE_WRITE_TOKENS] = details.get("cache_creation")
-    elif llm_output and isinstance(usage := field(llm_output, "token_usage"), dict):
-        attributes[attr.INPUT_TOKENS] = usage.get("prompt_tokens")
-        attributes[attr.OUTPUT_TOKENS] = usage.get("completion_tokens")
-    if (response := read("response_metadata")) and isinstance(response, dict):
-        attributes[attr.RESPONSE_MODEL] = response.get("model_name") or response.get("model")
-        if reason := response.get("finish_reason") or response.get("stop_reason"):
-            attributes[attr.FINISH_REASONS] = (reason,)
-    return attributes

@@ -18,13 +18,14 @@ from ...runtime import ambient
 from ...runtime.scopes import StepScope
 from ...runtime.tracker import live
 from .runs import RunRecord
-from .tree import RunTree, peer_attaches_late
+from .starts import peer_attaches_late
+from .tree import RunTree
 
 tree = RunTree(live)
 
 
 class CallScope(StepScope):
-    """Around one call of a graph (`Kind.RUN`), tool, model or retriever. Callbacks start and end its step."""
+    """Around one call of a graph (`Kind.RUN`), node, tool, model or retriever. Callbacks start its step."""
 
     step = None
     runs: tuple[RunRecord, ...] = ()

@@ -12,14 +12,18 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
 
+from ...conventions import attributes as attr
 from ...core import guard
 from ...core.outcomes import Kind
-from .call_scopes import CallScope, event_reader, tree, verdict_of, waiting_scope
+from . import clients, embeddings
+from .call_scopes import CallScope, current_scope, event_reader, tree, verdict_of, waiting_scope
 from .patches import PATCHES
 from .runs import RunRecord
 
 Fields = dict[str, Any] | None
 _NOTHING: dict[str, Any] = {}
+_CHAINS = (Kind.RUN, Kind.NODE)
+_COMPLETION = {attr.OPERATION: attr.TEXT_COMPLETION}
 _guard = guard.Guard("the LangChain integration")
 
 
@@ -47,6 +51,7 @@ class CallbackHandler(BaseCallbackHandler):
 
     def __init__(self) -> None:
         PATCHES.apply()
+        embeddings.install()
 
     @_guard
     def on_chain_start(
@@ -61,7 +66,9 @@ class CallbackHandler(BaseCallbackHandler):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        scope = waiting_scope(Kind.RUN)
+        scope = current_scope.get()
+        if scope is not None and (scope.runs or scope.kind not in _CHAINS):
+            scope = None
         parent_id = getattr(parent_run_id, "int", parent_run_id)
         run = tree.chain_started(
             getattr(run_id, "int", run_id),
@@ -70,7 +77,8 @@ class CallbackHandler(BaseCallbackHandler):
             tags or (),
             metadata or _NOTHING,
             inputs,
-            scope is not None,
+            scope is not None and scope.kind is Kind.RUN,
+            None if scope is None else scope.instance,
         )
         _started(run, scope)
 
@@ -86,6 +94,7 @@ class CallbackHandler(BaseCallbackHandler):
         *,
         run_id: UUID,
         parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
         metadata: Fields = None,
         inputs: Fields = None,
         tool_call_id: str | None = None,
@@ -100,6 +109,9 @@ class CallbackHandler(BaseCallbackHandler):
             metadata or _NOTHING,
             input_str if inputs is None else inputs,
             tool_call_id or (scope.call_id if scope else None),
+            tags or (),
+            (serialized or _NOTHING).get("description"),
+            scope.instance.return_direct if scope else None,
         )
         _started(run, scope)
 
@@ -108,16 +120,26 @@ class CallbackHandler(BaseCallbackHandler):
         tree.tool_ended(getattr(run_id, "int", run_id), output)
 
     def on_chat_model_start(self, serialized: Fields, messages: list[list[Any]], **kwargs: Any) -> None:
-        _model_started(serialized, messages[0] if messages else (), kwargs)
+        _model_started(serialized, messages[0] if messages else (), kwargs, _NOTHING)
 
     def on_llm_start(self, serialized: Fields, prompts: list[str], **kwargs: Any) -> None:
-        _model_started(serialized, prompts, kwargs)
+        _model_started(serialized, prompts, kwargs, _COMPLETION)
+
+    def on_llm_new_token(self, token: Any = None, *, run_id: UUID, **kwargs: Any) -> None:
+        tree.chunk_arrived(getattr(run_id, "int", run_id))  # unguarded, since this runs for each token
+
+    on_stream_event: Any = on_llm_new_token
 
     @_guard
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        first = response.generations[0][0] if response.generations and response.generations[0] else None
-        reply = None if first is None else getattr(first, "message", first.text)
-        tree.model_ended(getattr(run_id, "int", run_id), reply, response.llm_output)
+        choices = response.generations[0] if response.generations else []
+        choice = next((each for each in choices if each.text), choices[0] if choices else None)
+        reply, extra = None, response.llm_output
+        if choice is not None:
+            reply = getattr(choice, "message", choice.text)
+            if choice.generation_info:
+                extra = {**(extra or _NOTHING), **choice.generation_info}
+        tree.model_ended(getattr(run_id, "int", run_id), reply, extra)
 
     @_guard
     def on_retriever_start(
@@ -127,6 +149,7 @@ class CallbackHandler(BaseCallbackHandler):
         *,
         run_id: UUID,
         parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
         metadata: Fields = None,
         name: str | None = None,
         **kwargs: Any,
@@ -138,6 +161,8 @@ class CallbackHandler(BaseCallbackHandler):
             name or _name(serialized),
             metadata or _NOTHING,
             query,
+            tags or (),
+            clients.top_k_of(scope.instance) if scope else _NOTHING,
         )
         _started(run, scope)
 
@@ -154,7 +179,9 @@ class CallbackHandler(BaseCallbackHandler):
 
 
 @_guard
-def _model_started(serialized: Fields, prompt: Sequence[object], given: dict[str, Any]) -> None:
+def _model_started(
+    serialized: Fields, prompt: Sequence[object], given: dict[str, Any], attributes: dict[str, Any]
+) -> None:
     run_id, parent_id = given["run_id"], given.get("parent_run_id")
     key = getattr(run_id, "int", run_id)
     if tree.is_open(key):  # a second handler of ours
@@ -163,4 +190,7 @@ def _model_started(serialized: Fields, prompt: Sequence[object], given: dict[str
     parameters = given.get("invocation_params") or _NOTHING
     model = parameters.get("model") or parameters.get("model_name") or given.get("name") or _name(serialized)
     parent_id, metadata = getattr(parent_id, "int", parent_id), given.get("metadata") or _NOTHING
-    _started(tree.model_started(key, parent_id, model, metadata, prompt), scope)
+    if scope is not None and (server := clients.server_of(scope.instance)):
+        attributes = {**attributes, **server}
+    tags = given.get("tags") or ()
+    _started(tree.model_started(key, parent_id, model, metadata, prompt, tags, parameters, attributes), scope)

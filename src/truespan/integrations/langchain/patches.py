@@ -6,8 +6,10 @@ from typing import Any
 
 from langchain_core.runnables import base
 
+from ...conventions.control_flow import verdict_of_exception
+from ...conventions.langchain import graphs
 from ...core.outcomes import Kind
-from ...runtime.patching import Patch, PatchSet, Wrap, after, around
+from ...runtime.patching import Patch, PatchSet, Wrap, after, around, before
 from ...runtime.scopes import scoped
 from .call_scopes import CallScope, EventReader, current_scope, tree
 from .llm_starts import around_llm_start
@@ -17,6 +19,27 @@ from .remote_graph import around_astream, around_stream
 def _scope(kind: Kind) -> Wrap:
     """Callbacks alone cannot make a span current, and miss some cancellations. See `call_scopes`."""
     return scoped(lambda instance, args, kwargs: CallScope(kind, instance, kwargs.get("tool_call_id")))
+
+
+def _node_scope(node: Any, args: Any, kwargs: Any) -> CallScope | None:
+    """Only for a function that the user wrote, in a graph that is traced."""
+    scope = current_scope.get()
+    if scope is None or not scope.runs:
+        return None
+    run = scope.runs[0]
+    if (run.is_graph and run.step is not None and run.step.is_loop) or graphs.is_graph(node.steps[0]):
+        return None
+    return CallScope(Kind.NODE, node)
+
+
+def _executor_scope(chain: object, args: Any, kwargs: Any) -> CallScope | None:
+    return CallScope(Kind.RUN, chain) if graphs.is_executor(chain) else None
+
+
+def _note_handled(_: None, args: Any, kwargs: Any) -> None:
+    scope = current_scope.get()
+    if scope is not None and scope.kind is Kind.TOOL and scope.runs:
+        scope.runs[0].handled = verdict_of_exception(args[0])
 
 
 def _note_pause(swallowed: object, loop: Any, args: Any, kwargs: Any) -> None:
@@ -33,6 +56,10 @@ _SCOPED = [
     ("langchain_core.retrievers", "BaseRetriever", ("invoke", "ainvoke"), Kind.RETRIEVAL),
     ("langgraph.pregel", "Pregel", ("stream", "astream"), Kind.RUN),
 ]
+_EXECUTOR_CALLS = {
+    "chains.base": ("Chain.invoke", "Chain.ainvoke"),
+    "agents.agent": ("AgentExecutor.stream", "AgentExecutor.astream"),
+}
 _EVENTS = "_astream_events_implementation_v2"
 # Older versions import it at each call, newer ones once.
 _EVENTS_MODULE = base.__name__ if hasattr(base, _EVENTS) else "langchain_core.tracers.event_stream"
@@ -45,6 +72,20 @@ PATCHES = PatchSet(
             for module, owner, names, kind in _SCOPED
             for name in names
         ),
+        *(
+            Patch("langgraph._internal._runnable", f"RunnableSeq.{name}", scoped(_node_scope))
+            for name in ("invoke", "ainvoke", "astream")
+        ),
+        # To callbacks, a legacy executor with a name of its own looks like any chain.
+        *(
+            Patch(f"{package}.{module}", name, scoped(_executor_scope))
+            for package in ("langchain_classic", "langchain")
+            for module, names in _EXECUTOR_CALLS.items()
+            for name in names
+        ),
+        # A tool that is called with no call id returns the error that it handled as plain text.
+        Patch("langchain_core.tools.base", "_handle_tool_error", before(_note_handled)),
+        Patch("langchain_core.tools.base", "_handle_validation_error", before(_note_handled)),
         # It would skip the application's handlers once ours is there.
         Patch(
             "langchain_core.callbacks.manager", "AsyncCallbackManager.on_llm_start", around(around_llm_start)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry.context import Context
 
+from ...core.forks import after_fork
+from ...core.outcomes import Verdict
+from ...core.steps import Attributes
 from ...runtime.step import TrackedStep
 
 
@@ -15,7 +19,7 @@ from ...runtime.step import TrackedStep
 class RequestedCall:
     """A tool call that a model asked for, until a node's output answers it."""
 
-    id: str
+    id: str | None
     name: str
     arguments: object
     started: bool = False
@@ -25,31 +29,58 @@ class RequestedCall:
     failure_seen: bool = False
 
 
-@dataclass(slots=True)
 class GraphRecord:
-    outer: GraphRecord | None
-    calls: dict[str, RequestedCall] = field(default_factory=dict)
-    # For each node that was handed work and has not started: the time of each hand-off.
-    hand_offs: dict[str, list[int]] = field(default_factory=dict)
-    model_was_called: bool = False
-    paused: bool = False
+    """A graph, or a legacy executor. The defaults are on the class, as in `RunRecord`."""
+
+    step: TrackedStep
+    # Whether `step.is_loop` comes from the names of the nodes, as it has to in a recorded stream.
+    is_guessed = True
+    is_executor = False
+    model_was_called = False
+    paused = False
+    # What this graph's resume is known by. Only an outermost graph with a thread has one.
+    pause_key: Hashable | None = None
     failed_node: str | None = None
     # In a filtered stream, a node that is not seen may still have run.
-    has_gaps: bool = False
+    has_gaps = False
+    # deepagents' background tasks by id, as the state last had them.
+    tasks: Mapping[str, Any] = {}
+    # The tools that its model was last given, and their captured form.
+    definitions: tuple[object, str] | None = None
+
+    # For the answer rule: the latest node but for the closing hooks, and the text of the model's last reply.
+    last_node: str | None = None
+    said = ""
+    # The ids of the usable replies in the latest node.
+    reply_ids: tuple[object, ...] = ()
+    # The calls of the last reply, and those of them that did not parse, each with its model's step.
+    asked: Sequence[RequestedCall] = ()
+    unparsed: Sequence[tuple[RequestedCall, Verdict, TrackedStep]] = ()
+
+    def __init__(self, outer: GraphRecord | None) -> None:
+        self.outer = outer
+        self.calls: dict[str, RequestedCall] = {}
+        # For each node that was handed work and has not started: the time of each hand-off.
+        self.hand_offs: dict[str, list[int]] = {}
+        # The last try of each call since the last reply that may end the loop. None is a structured answer.
+        self.last_tools: dict[object, TrackedStep | None] = {}
+        # The names of the tools, here or in a graph beneath, that have stopped for a person.
+        self.waiting: list[str] = []
 
     def expect(self, calls: list[dict[str, Any]]) -> None:
-        for call in calls:
-            self.calls[call["id"]] = RequestedCall(call["id"], call.get("name") or "", call.get("args"))
+        self.asked = [RequestedCall(call["id"], call.get("name") or "", call.get("args")) for call in calls]
+        for call, record in zip(calls, self.asked, strict=True):
+            self.calls[call["id"]] = record
 
     def expect_resumed(self, calls: list[dict[str, Any]]) -> None:
         """Note calls that no model of this graph made: it was resumed, or only runs another graph's tools."""
         for call in calls:
             if call["id"] not in self.calls:
                 asked = self.outer.calls.get(call["id"]) if self.outer is not None else None
-                if asked is not None and not asked.started:
-                    self.calls[asked.id] = asked
-                else:
-                    self.expect([call])
+                if asked is None or asked.started:
+                    asked = RequestedCall(call["id"], call.get("name") or "", call.get("args"))
+                self.calls[call["id"]] = asked
+                self.asked = [*self.asked, asked]
 
     def claim(self, call_id: str | None, name: str, arguments: object) -> RequestedCall | None:
         """The call that a starting tool makes. Without an id, the best match by name and arguments."""
@@ -62,6 +93,14 @@ class GraphRecord:
             call.started, call.failure_seen = True, False
         return call
 
+    def strike_hand_off(self, target: str) -> bool:
+        """Whether this node or agent, which is starting, was handed work."""
+        times = self.hand_offs.get(target)
+        if times:
+            times.pop()
+            return True
+        return False
+
 
 class RunRecord:
     """A chain, tool, model or retriever run. Most chains are plumbing, and never get a step."""
@@ -71,34 +110,102 @@ class RunRecord:
     # The nearest graph; its own, once it is known to be one.
     graph: GraphRecord | None = None
     is_graph = False
-    is_node = False
     agent_name: object = None
-    conversation_id: object = None
-    # For a recorded chain that may turn out to be a graph, if content is captured.
-    inputs: object = None
-    # For a chain with no parent: the context that it started in.
-    context: Context | None = None
     # For the top of a tree: its open descendants.
     members: dict[Hashable, RunRecord] | None = None
+    # The `members` that this run is in.
+    family: dict[Hashable, RunRecord] | None = None
     # A delegation that was opened before its graph started, and that the graph will take over.
     delegation: TrackedStep | None = None
+
+    # For a chain with no parent: the context that it started in, whose run it is, and whether it is a resume.
+    context: Context | None = None
+    identity: Attributes | None = None
+    thread_id: object = None
+    resumes = False
+    # For a recorded graph that waits for its first node to show its name.
+    is_surely_graph = False
+    # For a chain whose step may start later, if content is captured.
+    inputs: object = None
+
+    is_node = False
+    # For a node or a task: LangGraph's namespace, which is its own.
+    namespace: object = None
+    # For a node or a task that the user wrote, until it has a step. One that only holds an agent gets none.
+    awaits_step = False
+    held_agent: TrackedStep | None = None
+    # For a node that was sent one call: a tool that returned, and when. Middleware may yet reject its result.
+    makes_one_call = False
+    returned: tuple[TrackedStep, int] | None = None
+    # For a node: the tools that raised a pause, and when. Middleware may yet swallow it.
+    pausing: tuple[tuple[TrackedStep, int], ...] = ()
 
     # For a tool.
     call: RequestedCall | None = None
     call_id: str | None = None
     hand_off: str | None = None
+    # An exception that the tool handled itself. With no call id, its result has no status to show that.
+    handled: Verdict | None = None
 
-    # For a node that was sent one call: a tool that returned, and when. Middleware may yet reject its result.
-    makes_one_call = False
-    returned: tuple[TrackedStep, int] | None = None
+    # For a model: whether it is its graph's own, and not a tool's or a middleware's.
+    is_own_call = False
+    awaits_chunk = False
 
     def __init__(self, id: Hashable, name: str, parent: RunRecord | None, start_ns: int) -> None:
         self.id = id
         self.name = name
         self.parent = parent
         self.start_ns = start_ns
-        # The `members` that this run is in.
-        self.family: dict[Hashable, RunRecord] | None = None
 
 
-Run = RunRecord
+class OpenRuns:
+    """The runs that have started and not ended, by id."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[Hashable, RunRecord] = {}
+        # Runs that outlive their top. Each stays known only while real work refers to it.
+        self._stragglers: weakref.WeakValueDictionary[Hashable, RunRecord] = weakref.WeakValueDictionary()
+        after_fork(self._forget)
+
+    def __len__(self) -> int:
+        return len(self.by_id) + len(self._stragglers)
+
+    def get(self, run_id: Hashable) -> RunRecord | None:
+        return self.by_id.get(run_id) or self._stragglers.get(run_id)
+
+    def add(self, run_id: Hashable, parent_id: Hashable | None, name: str, now: int) -> RunRecord | None:
+        if run_id in self.by_id:
+            return None
+        parent = None if parent_id is None else self.get(parent_id)
+        run = self.by_id[run_id] = RunRecord(run_id, name, parent, now)
+        family = None
+        if parent is not None:
+            run.graph = parent.graph
+            family = parent.family if parent.members is None else parent.members
+        if family is None:
+            run.members = {}
+        else:
+            run.family = family
+            family[run_id] = run
+        return run
+
+    def take(self, run_id: Hashable) -> RunRecord | None:
+        run = self.by_id.pop(run_id, None) or self._stragglers.pop(run_id, None)
+        if run is not None and run.family is not None:
+            run.family.pop(run_id, None)
+        return run
+
+    def let_go(self, top: RunRecord) -> list[RunRecord]:
+        """Cancellation can cost a run its end callback, so nothing is kept for long beyond the top's end."""
+        members, top.members = top.members or {}, None
+        left = []
+        while members:
+            run_id, run = members.popitem()
+            run.family = None
+            self._stragglers[run_id] = run
+            self.by_id.pop(run_id, None)
+            left.append(run)
+        return left
+
+    def _forget(self) -> None:
+        self.by_id.clear()

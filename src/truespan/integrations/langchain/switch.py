@@ -7,7 +7,7 @@ from typing import Any, cast
 from langchain_core.tracers.context import register_configure_hook
 
 from ...runtime.registry import INTEGRATIONS
-from . import peers
+from . import embeddings, peers
 from .handler import CallbackHandler
 from .patches import PATCHES
 
@@ -33,4 +33,5 @@ def install() -> None:
 def uninstall() -> None:
     _switch.handler = None
     peers.PATCHES.undo()
+    embeddings.uninstall()
     PATCHES.undo()

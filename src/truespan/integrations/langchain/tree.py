@@ -2,56 +2,48 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Hashable, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any
 
-from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from ...conventions import attributes as attr
-from ...conventions.langchain import markers, messages
+from ...conventions.langchain import content, graphs, markers, messages
+from ...conventions.langchain.graphs import has_node_tag
 from ...core import settings
-from ...core.content import captured, captured_messages
-from ...core.forks import after_fork
+from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, inherited
 from ...core.steps import Attributes
-from ...core.values import field, fields, stored_fields
-from ...runtime import ambient
-from ...runtime.step import TrackedStep
+from ...core.values import field, stored_fields
+from ...runtime import pauses
 from ...runtime.tracker import Tracker
-from ...spans.step import Writes
-from .runs import GraphRecord, RequestedCall, RunRecord
+from . import background, endings, model_calls, nodes, tool_calls
+from .runs import GraphRecord, OpenRuns, RunRecord
+from .starts import Starter, beside_peer, identity, peer_attaches_late
+
+__all__ = ["RunTree", "beside_peer", "has_node_tag", "peer_attaches_late"]
 
 Metadata = Mapping[str, Any]
-
-# Whether another instrumentation writes this run's spans, which then take our steps' outcomes.
-beside_peer: ContextVar[bool] = ContextVar("truespan-beside-peer", default=False)
-# Whether that instrumentation makes its spans current after our callback, so that we must attach nothing.
-peer_attaches_late: ContextVar[bool] = ContextVar("truespan-peer-attaches-late", default=False)
+_NOTHING: Metadata = {}
 
 
 class RunTree:
-    """A `*_started` call returns the new run, or None for a duplicate. An end of no known run is ignored."""
+    """A `*_started` call returns the new run, or None for a duplicate. An end of no known run is ignored.
+
+    `attributes` and `runnable` are for what only a live call shows.
+    """
 
     def __init__(self, tracker: Tracker, context: Context | None = None) -> None:
         self._tracker = tracker
-        # Stands in for the current context, which means nothing to a recorded stream.
-        self._context = context
-        self._runs: dict[Hashable, RunRecord] = {}
-        # Runs that outlive their root. Each stays known only while real work refers to it.
-        self._stragglers: weakref.WeakValueDictionary[Hashable, RunRecord] = weakref.WeakValueDictionary()
-        after_fork(self._forget)
+        self._starter = Starter(tracker, context)
+        self._runs = OpenRuns()
+        self.get = self._runs.get
 
     def __len__(self) -> int:
-        return len(self._runs) + len(self._stragglers)
-
-    def get(self, run_id: Hashable) -> RunRecord | None:
-        return self._runs.get(run_id) or self._stragglers.get(run_id)
+        return len(self._runs)
 
     def is_open(self, run_id: Hashable) -> bool:
-        return run_id in self._runs
+        return run_id in self._runs.by_id
 
     def chain_started(
         self,
@@ -62,46 +54,78 @@ class RunTree:
         metadata: Metadata,
         inputs: object,
         is_graph: bool = False,
+        runnable: object = None,
     ) -> RunRecord | None:
         run = self._add(run_id, parent_id, name)
         if run is None:
             return None
         parent = run.parent
         run.agent_name = metadata.get("lc_agent_name")
+        if settings.current.capture_content:
+            run.inputs = inputs
+        if run.graph is None:
+            run.thread_id = metadata.get("thread_id")
+            run.resumes = inputs is None or messages.is_command(inputs)
         if parent is None:
-            run.context = self._current_context()
-            run.conversation_id = markers.conversation_id(metadata)
-            is_graph = is_graph or (parent_id is None and "ls_integration" in metadata)
+            run.context = self._starter.current_context()
+            run.identity = identity(metadata, tags)
+            if not is_graph and parent_id is None and "ls_integration" in metadata:
+                run.is_surely_graph = name == markers.UNNAMED_GRAPH and run.agent_name is None
+                is_graph = not run.is_surely_graph
         elif not is_graph and has_node_tag(tags):
-            self._node_started(run, parent, inputs)
+            nodes.node_started(self._starter, run, parent, tags, metadata, inputs, runnable is not None)
+            return run
+        elif not is_graph and metadata.get("langgraph_node") == name and nodes.is_task(parent, metadata):
+            nodes.task_started(self._starter, run, metadata, runnable is not None)
             return run
         elif run.agent_name is not None and run.agent_name != parent.agent_name:
             is_graph = True
-        if is_graph:
-            self._open_graph(run, inputs)
+        elif name == "prompt" and run.graph is not None and run.graph.is_guessed:
+            nodes.prompt_started(run, run.graph)
+        if is_graph or name == graphs.EXECUTOR:
+            self._graph_started(run, inputs, runnable if is_graph else None)
         return run
 
+    def reads_output(self, run: RunRecord) -> bool:
+        """Whether `chain_ended` looks at this chain's output, which a stream would have to decode."""
+        if run.step or run.delegation or run.is_surely_graph:
+            return True
+        if run.is_node and run.graph is not None and (run.graph.calls or run.graph.step.is_loop):
+            return True
+        return run.awaits_step and settings.current.capture_content
+
     def chain_ended(self, run_id: Hashable, outputs: object) -> None:
-        run = self._take(run_id)
+        run = self._runs.take(run_id)
         if run is None:
             return
-        graph = run.graph
-        if run.is_node and graph is not None and graph.calls:
-            self._read_answers(run, graph, outputs)
-        if run.step is not None or run.delegation is not None:
-            paused = run.is_graph and graph is not None and graph.paused
-            self._close(
-                run, INTERRUPTED if paused else SUCCESS, None if paused else messages.summary(outputs)
-            )
-        elif run.returned is not None or run.members is not None:
-            self._close(run, SUCCESS)
+        verdict, output = SUCCESS, None
+        try:
+            graph = run.graph
+            if run.is_node and graph is not None:
+                self._node_returned(run, graph, outputs)
+            elif run.is_graph and graph is not None:
+                if graph.paused:
+                    verdict = INTERRUPTED
+                    return
+                if graph.step.is_loop:
+                    endings.loop_returned(self._starter, graph, outputs)
+                if graph.is_executor and (answer := stored_fields(outputs)("output")) is not None:
+                    outputs = answer
+            # A node's output is often the whole state, so it is not measured.
+            is_node = run.awaits_step or (run.step is not None and run.step.kind is Kind.NODE)
+            if (
+                settings.current.capture_content
+                if is_node
+                else run.step or run.delegation or run.is_surely_graph
+            ):
+                output = messages.summary(outputs)
+        finally:
+            self._close(run, verdict, output)
 
     def paused(self, run: RunRecord) -> None:
         """A graph stopped for a human. Its own end looks like a success."""
-        if not run.is_graph:
-            self._open_graph(run, None)
-        assert run.graph is not None
-        run.graph.paused = True
+        graph = run.graph if run.is_graph and run.graph else self._starter.open_graph(run, run.inputs)
+        graph.paused = True
 
     def tool_started(
         self,
@@ -111,46 +135,67 @@ class RunTree:
         metadata: Metadata,
         arguments: object,
         call_id: str | None,
+        tags: Sequence[str] = (),
+        description: object = None,
+        is_direct: bool | None = None,
     ) -> RunRecord | None:
+        """`is_direct` is the tool's `return_direct`, if that is known."""
         run = self._add(run_id, parent_id, name)
         if run is None:
             return None
+        parent = self._starter.enclosing(run.parent)
         run.agent_name = metadata.get("lc_agent_name")
-        if run.graph is not None:
-            run.call = run.graph.claim(call_id, name, arguments)
+        run.call_id = call_id
+        run.hand_off = markers.declared_hand_off(metadata)
+        attributes = {} if run.parent else identity(metadata, tags)
+        attributes[attr.CALL_ID] = call_id
+        attributes[attr.TOOL_TYPE] = "function"
+        attributes[attr.TOOL_DESCRIPTION] = description or None
+        subagent = markers.subagent(name, arguments)
+        if target := subagent or run.hand_off or markers.background_agent(name, arguments):
+            attributes[attr.TARGET] = target
+            attributes[attr.TRANSFER_MODE] = attr.RETURN_TO_CALLER if subagent else attr.PASS_CONTROL
+        step = run.step = self._starter.start(Kind.TOOL, name, parent, attributes, captured(arguments))
+        if (graph := run.graph) is not None:
+            run.call = graph.claim(call_id, name, arguments)
             if run.call is not None:
                 run.call.run_id = run_id
-        run.call_id = call_id
-        subagent = markers.subagent(name, arguments)
-        run.hand_off = markers.declared_hand_off(metadata)
-        attributes: Attributes = {attr.CALL_ID: call_id, attr.TARGET: subagent or run.hand_off}
-        run.step = self._start(Kind.TOOL, name, run, metadata, attributes, captured(arguments))
+            if name == markers.PARSE_ERROR_TOOL:
+                graph.unparsed = ()
+            elif is_direct is not False and parent is graph.step and parent.is_loop:
+                graph.last_tools[call_id or (run.call and run.call.id) or name] = step
         if subagent is not None:
-            run.delegation = self._start_step(Kind.DELEGATION, subagent, run.step)
+            question = captured(field(arguments, "description"))
+            run.delegation = self._starter.start(Kind.DELEGATION, subagent, step, None, question)
         return run
 
     def tool_ended(self, run_id: Hashable, output: object) -> None:
-        run = self._take(run_id)
+        run = self._runs.take(run_id)
         if run is None or run.step is None:
             return
-        step = run.step
-        answer = _own_answer(output, run.call_id)
-        if run.call_id is None and answer is not None:
-            call_id = field(answer, "tool_call_id")
-            step.describe({attr.CALL_ID: call_id})
-            if run.graph is not None and isinstance(call_id, str):
-                run.call = run.graph.claim(call_id, run.name, None)
-        verdict = markers.verdict_of_answer(run.name, output if answer is None else answer)
-        failed = verdict is not SUCCESS and verdict.failed
-        if run.call is not None:
-            run.call.failure_seen = failed or fields(answer)("status") == "error"
-        if not failed and answer is not output:
-            self._note_hand_offs(run, step, output)
-        if answer is not None:
-            output = messages.text(answer)
-        elif messages.is_command(output):
-            output = ""  # its update is the graph's state, and no result
-        self._close(run, verdict, output, may_wait=True)
+        step, verdict, result = run.step, UNKNOWN, output
+        try:
+            answer = tool_calls.own_answer(output, run.call_id)
+            if run.call_id is None and answer is not None:
+                call_id = field(answer, "tool_call_id")
+                step.describe({attr.CALL_ID: call_id})
+                if run.graph is not None:
+                    run.call = run.graph.claim(call_id, run.name, None)
+            if answer is None:
+                verdict = run.handled or markers.verdict_of_answer(run.name, output)
+                # A command's update is the graph's state, and no result.
+                result = "" if messages.is_command(output) else output
+            else:
+                verdict, result = markers.verdict_of_answer(run.name, answer), messages.text(answer)
+            if run.call is not None:
+                run.call.failure_seen = verdict.failed or tool_calls.is_error_message(answer)
+            if answer is not output and not verdict.failed:
+                tool_calls.note_hand_offs(run, step, output)
+                if run.name in background.TOOLS and run.graph is not None:
+                    tasks = field(messages.update_of(output), background.STATE_KEY)
+                    background.note_tasks(self._starter, run.graph, step, tasks, messages.text(answer))
+        finally:
+            self._close_tool(run, verdict, result)
 
     def model_started(
         self,
@@ -159,266 +204,195 @@ class RunTree:
         name: object,
         metadata: Metadata,
         prompt: Sequence[object],
+        tags: Sequence[str] = (),
+        parameters: Metadata = _NOTHING,
+        attributes: Metadata = _NOTHING,
     ) -> RunRecord | None:
         run = self._add(run_id, parent_id, "")
         if run is not None:
-            input = None
-            if settings.current.capture_content:
-                input = captured_messages(messages.for_capture(reversed(prompt)))
-            attributes = {attr.PROVIDER: metadata.get("ls_provider")}
-            run.step = self._start(
-                Kind.MODEL, metadata.get("ls_model_name") or name, run, metadata, attributes, input
-            )
+            own = {**attributes} if run.parent else {**attributes, **identity(metadata, tags)}
+            model_calls.start(self._starter, run, name, metadata, prompt, parameters, own)
         return run
 
+    def chunk_arrived(self, run_id: Hashable) -> None:
+        run = self._runs.by_id.get(run_id)
+        if run is not None and run.awaits_chunk and run.step is not None:
+            run.awaits_chunk = False
+            seconds = (self._tracker.now() - run.start_ns) / 1e9
+            run.step.describe({attr.TIME_TO_FIRST_CHUNK: seconds, attr.REQUEST_PREFIX + "stream": True})
+
     def model_ended(self, run_id: Hashable, message: object, llm_output: object = None) -> None:
-        run = self._take(run_id)
-        if run is None or run.step is None:
-            return
-        try:
-            if run.graph is not None:
-                run.graph.model_was_called = True
-                run.graph.expect(messages.tool_calls(message))
-            run.step.describe(messages.model_facts(message, llm_output))
-            if message is not None:
-                run.step.output_size = len(messages.text(message))
-                if settings.current.capture_content:
-                    reply = (each._replace(role="assistant") for each in messages.for_capture([message]))
-                    run.step.output = captured_messages(reply)
-        finally:
-            self._close(run, SUCCESS)
+        run = self._runs.take(run_id)
+        if run is not None and run.step is not None:
+            if run.members:
+                self._let_go(run)
+            model_calls.end(self._starter, run, run.step, message, llm_output)
 
     def retrieval_started(
-        self, run_id: Hashable, parent_id: Hashable | None, name: str, metadata: Metadata, query: object
+        self,
+        run_id: Hashable,
+        parent_id: Hashable | None,
+        name: str,
+        metadata: Metadata,
+        query: object,
+        tags: Sequence[str] = (),
+        attributes: Metadata = _NOTHING,
     ) -> RunRecord | None:
         run = self._add(run_id, parent_id, name)
         if run is not None:
-            run.step = self._start(Kind.RETRIEVAL, name, run, metadata, {}, captured(query))
+            own: Attributes = {**attributes} if run.parent else {**attributes, **identity(metadata, tags)}
+            parent = self._starter.enclosing(run.parent)
+            run.step = self._starter.start(Kind.RETRIEVAL, name, parent, own, captured(query))
         return run
 
     def retrieval_ended(self, run_id: Hashable, documents: object) -> None:
-        if (run := self._take(run_id)) is not None:
-            texts = (
-                (stored_fields(each)("page_content") for each in documents) if type(documents) is list else ()
-            )
-            self._close(run, SUCCESS, "\n".join(text for text in texts if type(text) is str))
+        run = self._runs.take(run_id)
+        if run is None or run.step is None:
+            return
+        found = documents if type(documents) is list else []
+        texts = [text for each in found if type(text := stored_fields(each)("page_content")) is str]
+        try:
+            if settings.current.capture_content:
+                run.step.describe({attr.DOCUMENTS: content.documents(found)})
+        finally:
+            self._close(run, SUCCESS, "\n".join(texts))
 
     def raised(self, run_id: Hashable, verdict: Verdict) -> None:
         """A run of any type ended with an exception, which may be control flow."""
-        run = self._take(run_id)
+        run = self._runs.take(run_id)
         if run is None:
             return
         if run.call is not None:
             run.call.failure_seen = True
+        if run.step is not None and run.step.kind is Kind.TOOL:
+            return self._close_tool(run, verdict, None)
         if run.is_node and (graph := run.graph) is not None:
             if verdict.outcome is Outcome.INTERRUPTED:
                 graph.paused = True
-            elif verdict.outcome is Outcome.ERROR or (verdict.failed and graph.failed_node is None):
+            elif verdict.is_error or (verdict.failed and graph.failed_node is None):
                 graph.failed_node = run.name
+            if verdict.is_error and graph.step.is_loop and run.name in graphs.MODEL_NODES:
+                endings.infer_bad_structure(self._starter, graph, verdict)
         self._close(run, verdict)
 
     def flush(self, top: RunRecord) -> None:
-        """End the tools under `top` that have returned, when a stream will say no more of their nodes."""
+        """End the tools under `top` that wait for their nodes, when a stream will say no more of those."""
         for run in (*(top.members or {}).values(), top):
-            self._end_returned(run)
-
-    def _forget(self) -> None:
-        self._runs.clear()
-
-    def _current_context(self) -> Context:
-        return otel_context.get_current() if self._context is None else self._context
+            tool_calls.end_held(run)
 
     def _add(self, run_id: Hashable, parent_id: Hashable | None, name: str) -> RunRecord | None:
-        if run_id in self._runs:
-            return None
-        parent = None if parent_id is None else self._runs.get(parent_id) or self._stragglers.get(parent_id)
-        run = self._runs[run_id] = RunRecord(run_id, name, parent, self._tracker.now())
-        family = None
-        if parent is not None:
-            run.graph = parent.graph
-            family = parent.family if parent.members is None else parent.members
-            if parent.returned is not None:
-                self._end_returned(parent)
-        if family is None:
-            run.members = {}
-        else:
-            run.family = family
-            family[run_id] = run
+        run = self._runs.add(run_id, parent_id, name, self._tracker.now())
+        if run is not None and run.parent is not None and run.parent.returned is not None:
+            tool_calls.end_returned(run.parent)
         return run
 
-    def _take(self, run_id: Hashable) -> RunRecord | None:
-        run = self._runs.pop(run_id, None) or self._stragglers.pop(run_id, None)
-        if run is not None and run.family is not None:
-            run.family.pop(run_id, None)
-        return run
+    def _graph_started(self, run: RunRecord, inputs: object, runnable: Any) -> None:
+        is_executor = run.name == graphs.EXECUTOR if runnable is None else graphs.is_executor(runnable)
+        if is_executor and (question := stored_fields(inputs)("input")) is not None:
+            inputs = question
+        elif runnable is not None and not is_executor and run.name == markers.UNNAMED_GRAPH:
+            run.name = graphs.entrypoint_name(runnable) or run.name
+        graph = self._starter.open_graph(run, inputs)
+        if is_executor or runnable is not None:
+            graph.is_guessed, graph.is_executor = False, is_executor
+            graph.step.is_loop = is_executor or graphs.is_prebuilt_loop(runnable)
 
-    def _start(
-        self,
-        kind: Kind | None,
-        name: object,
-        run: RunRecord,
-        metadata: Metadata,
-        attributes: Attributes,
-        input: str | None,
-    ) -> TrackedStep:
-        if run.parent is None:
-            attributes[attr.CONVERSATION_ID] = markers.conversation_id(metadata)
-        parent = self._enclosing_step(run.parent)
-        return self._start_step(kind, name, parent, attributes, input)
-
-    def _start_step(
-        self,
-        kind: Kind | None,
-        name: object,
-        parent: TrackedStep | None,
-        attributes: Attributes | None = None,
-        input: str | None = None,
-        time_ns: int | None = None,
-        context: Context | None = None,
-    ) -> TrackedStep:
-        writes = Writes.IF_FAILED if beside_peer.get() else Writes.ALWAYS
-        context = self._context if context is None else context
-        return self._tracker.start(
-            kind, name, parent, attributes, input, time_ns=time_ns, context=context, writes=writes
+    def _node_returned(self, node: RunRecord, graph: GraphRecord, outputs: object) -> None:
+        if graph.is_guessed and graph.step.is_loop:
+            nodes.review_guess(node, graph, outputs)
+        update = (
+            messages.update_of(outputs) if graph.step.is_loop and node.name != graphs.TOOLS_NODE else None
         )
+        if graph.calls:
+            self._read_answers(node, graph, outputs, update if node.name in graphs.MODEL_NODES else None)
+        if node.pausing:
+            tool_calls.end_held(node, was_swallowed=True)
+        if update:
+            endings.node_returned(self._starter, node, graph, update)
+            if background.STATE_KEY in update:
+                background.note_tasks(self._starter, graph, graph.step, update[background.STATE_KEY])
 
-    def _enclosing_step(self, run: RunRecord | None) -> TrackedStep | None:
-        while run is not None:
-            if (step := run.delegation or run.step) is not None:
-                return step
-            if run.context is not None and run.members is not None and not ambient.current_step(run.context):
-                # An outermost chain is a run once it does real work, since the trace needs one root.
-                return self._open_agent(run, None, None)
-            run = run.parent
-        return None
-
-    def _open_graph(self, run: RunRecord, inputs: object) -> None:
-        run.graph = GraphRecord(run.graph)
-        run.is_graph = True
-        if run.step is not None:
-            return
-        above = run.parent
-        while above is not None and above.step is None and above.delegation is None:
-            above = above.parent
-        if above is not None and above.delegation is not None:
-            run.step, above.delegation = above.delegation, None
-            return
-        step = self._open_agent(run, self._enclosing_step(run.parent), inputs)
-        if run.graph.outer is not None:
-            _strike_hand_off(run.graph.outer, step.name)
-
-    def _open_agent(self, run: RunRecord, parent: TrackedStep | None, inputs: object) -> TrackedStep:
-        run.step = self._start_step(
-            None,
-            _agent_name(run),
-            parent,
-            {attr.CONVERSATION_ID: run.conversation_id},
-            captured(messages.summary(inputs)) if settings.current.capture_content else None,
-            time_ns=run.start_ns,
-            context=run.context,
-        )
-        return run.step
-
-    def _node_started(self, run: RunRecord, parent: RunRecord, inputs: object) -> None:
-        if not parent.is_graph:  # an unnamed graph looks like any chain until now
-            self._open_graph(parent, parent.inputs)
-        graph = run.graph = parent.graph
-        assert graph is not None
-        run.is_node = True
-        call = messages.sent_call(inputs)
-        if call is not None:
-            run.makes_one_call = True
-        if not graph.model_was_called:
-            graph.expect_resumed([call] if call else messages.tool_calls(messages.last_message(inputs)))
-        if graph.hand_offs and _strike_hand_off(graph, run.name):
-            run.delegation = self._start_step(Kind.DELEGATION, run.name, parent.step)
-
-    def _note_hand_offs(self, run: RunRecord, step: TrackedStep, output: object) -> None:
-        """The target of a hand-off runs later, as a node. The tool's success says nothing about it."""
-        for node, in_parent in messages.destinations(output):
-            graph = run.graph
-            if in_parent and graph is not None:
-                graph = graph.outer
-            elif not (run.hand_off or markers.named_hand_off(run.name)):
-                continue  # routing within one agent
-            if attr.TARGET not in step.end_attributes:
-                step.hands_to(run.hand_off or node, attr.PASS_CONTROL)
-            if graph is not None:
-                graph.hand_offs.setdefault(node, []).append(self._tracker.now())
-
-    def _read_answers(self, node: RunRecord, graph: GraphRecord, outputs: object) -> None:
+    def _read_answers(
+        self, node: RunRecord, graph: GraphRecord, outputs: object, models_update: dict[str, Any] | None
+    ) -> None:
         """Find the failures that no tool callback shows: unknown tools, and middleware's refusals."""
         for message in messages.tool_messages(outputs):
-            read = fields(message)
-            call_id = read("tool_call_id")
-            call = graph.calls.pop(call_id, None) if isinstance(call_id, str) else None
-            if call is None or call.failure_seen or read("status") != "error":
+            call = graph.calls.pop(field(message, "tool_call_id"), None)
+            if call is None or call.failure_seen:
+                continue
+            verdict = None
+            if tool_calls.is_error_message(message):
+                verdict = tool_calls.verdict_of_refusal(node, call, message)
+            elif models_update is not None and not call.started:
+                verdict = endings.verdict_of_structured_answer(message, models_update)
+                if verdict is None:
+                    graph.last_tools[call.id] = None
+            if verdict is None:
                 continue
             call.failure_seen = True
-            verdict = markers.verdict_of_answer(call.name, message)
             if node.returned is not None:
-                self._end_returned(node, verdict)
-            elif call.run_id in self._runs:  # older streams have no event for a tool that raises
+                tool_calls.end_returned(node, verdict)
+            elif self.is_open(call.run_id):  # older streams have no event for a tool that raises
                 self.raised(call.run_id, verdict)
             elif verdict.failed:
-                self._infer_tool(node, call, verdict, messages.text(message))
+                parent = self._starter.enclosing(node)
+                step = tool_calls.infer_tool(self._starter, parent, call, verdict, messages.text(message))
+                if graph.step.is_loop and node.name == graphs.TOOLS_NODE:
+                    graph.last_tools[call.id] = step
 
-    def _infer_tool(self, node: RunRecord, call: RequestedCall, verdict: Verdict, output: str) -> None:
-        attributes: Attributes = {attr.CALL_ID: call.id, attr.INFERRED: True}
-        step = self._start(Kind.TOOL, call.name, node, {}, attributes, captured(call.arguments))
-        target = markers.subagent(call.name, call.arguments) or markers.named_hand_off(call.name)
-        if target and not call.started:
-            step.hands_to(target)
-        step.set_output(output)
-        self._tracker.finish(step, verdict)
+    def _close_tool(self, run: RunRecord, verdict: Verdict, output: object) -> None:
+        step, node = run.step, run.parent
+        assert step is not None
+        target = markers.named_hand_off(run.name) if verdict.failed else None
+        if target and step.verdict is None and not step.attribute(attr.TARGET):
+            step.hands_to(target, attr.PASS_CONTROL)
+        waits = node is not None and node.is_node and node.id in self._runs.by_id
+        if node is not None and waits and verdict.outcome is Outcome.INTERRUPTED:
+            self._close_beneath(run, verdict, output)
+            node.pausing += ((step, self._tracker.now()),)
+        elif node is not None and waits and verdict is SUCCESS and node.makes_one_call and output is not None:
+            self._close_beneath(run, verdict, output)
+            step.set_output(output)
+            tool_calls.end_returned(node)
+            node.returned = (step, self._tracker.now())
+        else:
+            self._close(run, verdict, output)
 
-    def _end_returned(self, node: RunRecord, verdict: Verdict = SUCCESS) -> None:
-        returned, node.returned = node.returned, None
-        if returned is not None:
-            self._tracker.finish(returned[0], verdict, returned[1])
+    def _close(self, run: RunRecord, verdict: Verdict, output: object = None) -> None:
+        if run.is_surely_graph:
+            self._starter.open_graph(run, run.inputs)
+        elif run.awaits_step and nodes.deserves_step(run, verdict):
+            self._starter.open_node(run)
+        self._close_beneath(run, verdict, output)
+        if (step := run.step) is not None:
+            try:
+                if run.is_graph and run.graph is not None:
+                    self._close_graph(run.graph, verdict)
+                step.set_output(output)
+            finally:
+                step.finish(verdict)
 
-    def _close(
-        self, run: RunRecord, verdict: Verdict, output: object = None, *, may_wait: bool = False
-    ) -> None:
-        if run.returned is not None:
-            self._end_returned(run)
+    def _close_beneath(self, run: RunRecord, verdict: Verdict, output: object) -> None:
+        if run.returned is not None or run.pausing:
+            tool_calls.end_held(run)
         if run.members is not None:
             self._let_go(run)
         if run.delegation is not None:
-            self._finish(run.delegation, verdict, output)
-        step = run.step
-        if step is None:
-            return
-        if run.is_graph and run.graph is not None:
-            self._close_graph(run.graph, step, verdict)
-        elif verdict is not SUCCESS and verdict.failed and step.kind is Kind.TOOL and step.verdict is None:
-            target = run.hand_off or markers.named_hand_off(run.name)
-            if target and attr.TARGET not in step.end_attributes:
-                step.hands_to(target)
-        node = run.parent
-        if (
-            may_wait
-            and verdict is SUCCESS
-            and node is not None
-            and node.makes_one_call
-            and node.id in self._runs
-        ):
-            step.set_output(output)
-            if node.returned is not None:
-                self._end_returned(node)
-            node.returned = (step, self._tracker.now())
-        elif output is None:
-            self._tracker.finish(step, verdict)
-        else:
-            self._finish(step, verdict, output)
+            run.delegation.set_output(output)
+            run.delegation.finish(verdict)
 
-    def _finish(self, step: TrackedStep, verdict: Verdict, output: object) -> None:
-        step.set_output(output)
-        step.finish(verdict)
-
-    def _close_graph(self, graph: GraphRecord, step: TrackedStep, verdict: Verdict) -> None:
+    def _close_graph(self, graph: GraphRecord, verdict: Verdict) -> None:
+        step = graph.step
+        tool_calls.infer_unparsed(self._starter, graph)
         if verdict.failed:
             step.describe({attr.FAILED_NODE: graph.failed_node})
+        elif verdict.outcome is Outcome.INTERRUPTED and (graph.paused or graph.outer is not None):
+            waiting = graph.waiting or [
+                call.name for call in graph.asked if not call.started and call.id in graph.calls
+            ]
+            pauses.note(step, graph.pause_key, waiting)
+            if graph.outer is not None:
+                graph.outer.waiting += waiting
         for target, times in list(graph.hand_offs.items()):
             if verdict.outcome is Outcome.SUCCESS and not graph.has_gaps:
                 ending = failure(f"{target} was handed work and never started", "unknown_agent")
@@ -428,49 +402,5 @@ class RunTree:
                 self._tracker.infer_delegation(target, step, ending, time_ns)
 
     def _let_go(self, top: RunRecord) -> None:
-        """Cancellation can cost a run its end callback, so nothing is kept for long beyond the top's end."""
-        members, top.members = top.members or {}, None
-        while members:
-            run_id, run = members.popitem()
-            run.family = None
-            self._stragglers[run_id] = run
-            self._runs.pop(run_id, None)
-            self._end_returned(run)
-
-
-def has_node_tag(tags: Sequence[str]) -> bool:
-    for tag in tags:  # noqa: SIM110 (a generator costs three times as much, on every node)
-        if isinstance(tag, str) and tag.startswith("graph:step:"):
-            return True
-    return False
-
-
-def _agent_name(run: RunRecord) -> object:
-    parent = run.parent
-    # Metadata is inherited, so a name there is this graph's own only if its parent has another.
-    if run.agent_name is not None and (parent is None or run.agent_name != parent.agent_name):
-        return run.agent_name
-    if run.name == markers.UNNAMED_GRAPH:
-        while parent is not None and not parent.is_node and parent.step is None:
-            parent = parent.parent
-        if parent is not None and parent.name:
-            return parent.name
-    return run.name
-
-
-def _own_answer(output: object, call_id: str | None) -> Any:
-    """A tool's message among what it returned. A command can also carry the answers of its siblings."""
-    answers = [
-        each for each in messages.tool_messages(output) if call_id in (None, field(each, "tool_call_id"))
-    ]
-    if call_id is not None and len(answers) > 1:
-        answers.sort(key=lambda each: field(each, "status") != "error")
-    return answers[0] if answers else None
-
-
-def _strike_hand_off(graph: GraphRecord, target: str) -> bool:
-    times = graph.hand_offs.get(target)
-    if not times:
-        return False
-    times.pop()
-    return True
+        for run in self._runs.let_go(top):
+            tool_calls.end_held(run)

@@ -1,0 +1,99 @@
+"""How LangChain's agent loops end with no answer. The engine already knows of a failed last model call.
+
+| The loop                                      | Is known by                                  |
+|-----------------------------------------------|----------------------------------------------|
+| hit a middleware's limit on calls             | that middleware's jump to the end            |
+| ran out of steps, iterations or time          | a fixed sentence that the model did not say  |
+| spent its retries on replies that it rejected | a fixed sentence that the model did not say  |
+| stopped at a call that did not parse          | no tool and no model ran after that reply    |
+| stopped at a `return_direct` tool that failed | its tools ran last, and each of them failed  |
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ...conventions.langchain import graphs, markers, messages
+from ...core.outcomes import Verdict, failure
+from ...core.results import is_word
+from ...core.values import field
+from . import tool_calls
+from .runs import GraphRecord, RequestedCall, RunRecord
+from .starts import Starter
+
+_LIMITS = ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
+# For a subclass, whose node has another name.
+_LIMIT_REACHED = re.compile(r"Model call limits exceeded: |(?:Tool|'.*' tool) call limit reached: ")
+_OUT_OF_STEPS = "Sorry, need more steps to process this request."
+_EXECUTOR_STOPPED = (
+    "Agent stopped due to iteration limit or time limit.",
+    "Agent stopped due to max iterations.",
+)
+_RETRIES_SPENT = re.compile(r"Model call failed after \d+ attempts? with (\w+): (.*)", re.DOTALL)
+_BAD_STRUCTURE = re.compile(
+    r"(?:Error: )?(?:Failed to parse structured output for tool '(.+?)'|Model incorrectly returned multiple)"
+)
+
+
+def node_returned(starter: Starter, node: RunRecord, graph: GraphRecord, update: dict[str, Any]) -> None:
+    if node.name in graphs.MODEL_NODES:
+        _model_node_returned(starter, graph, update)
+    elif is_word(update.get("jump_to"), "end"):
+        text = messages.text(messages.last_message(update))
+        if node.name.startswith(_LIMITS) or _LIMIT_REACHED.match(text):
+            graph.step.out_of_budget(text)
+
+
+def _model_node_returned(starter: Starter, graph: GraphRecord, update: dict[str, Any]) -> None:
+    last = messages.last_message(update)
+    text = messages.text(last)
+    if text == _OUT_OF_STEPS and graph.said != text:
+        graph.calls.clear()
+        graph.step.out_of_budget("the agent ran out of steps before it could answer")
+    elif graph.step.unanswered is not None:
+        if field(last, "id") in graph.reply_ids:
+            graph.step.answered()  # the call that failed came after this reply, and was middleware's own
+    elif text != graph.said and (match := _RETRIES_SPENT.match(text)):
+        verdict = failure(match[2], match[1])
+        graph.step.gave_up(infer_bad_structure(starter, graph, verdict) or verdict)
+
+
+def verdict_of_structured_answer(message: object, update: dict[str, Any]) -> Verdict | None:
+    """The model's own node answers a call that carries a structured answer, with no error status."""
+    if update.get("structured_response") is not None:
+        return None
+    text = messages.text(message)
+    has_failed = "structured_response" in update or _BAD_STRUCTURE.match(text)
+    return failure(text, markers.INVALID_CALL) if has_failed else None
+
+
+def infer_bad_structure(starter: Starter, graph: GraphRecord, raised: Verdict) -> Verdict | None:
+    """Write the structured answer that failed validation, if that is why a model's node raised."""
+    match = _BAD_STRUCTURE.match(raised.reason or "")
+    if match is None:
+        return None
+    asked = (call for call in graph.asked if match[1] in (None, call.name))
+    call = next(asked, None) or RequestedCall(None, match[1] or "unknown", None)
+    verdict = Verdict(raised.outcome, raised.reason, markers.INVALID_CALL)
+    if not call.failure_seen:
+        tool_calls.infer_tool(starter, graph.step, call, verdict)
+    return verdict
+
+
+def loop_returned(starter: Starter, graph: GraphRecord, outputs: object) -> None:
+    step = graph.step
+    unparsed = tool_calls.infer_unparsed(starter, graph)
+    if graph.is_executor:
+        output = field(outputs, "output")
+        if type(output) is str and output in _EXECUTOR_STOPPED and output not in graph.said:
+            return step.out_of_budget(output)
+    if step.unanswered is not None:
+        return
+    if unparsed is not None and not graph.asked:
+        step.gave_up(unparsed)
+    elif graph.last_tools and (graph.is_executor or graph.last_node == graphs.TOOLS_NODE):
+        verdicts = [None if tool is None else tool.verdict for tool in graph.last_tools.values()]
+        failed = [verdict for verdict in verdicts if verdict is not None and verdict.failed]
+        if len(failed) == len(verdicts):
+            step.gave_up(failed[0])

@@ -1,0 +1,101 @@
+"""The start and the end of a model call's step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...conventions import attributes as attr
+from ...conventions.langchain import content, graphs, messages, models
+from ...core import settings
+from ...core.outcomes import SUCCESS, Kind
+from ...core.steps import Attributes
+from ...core.values import field
+from ...runtime.step import TrackedStep
+from . import tool_calls
+from .runs import GraphRecord, RequestedCall, RunRecord
+from .starts import Starter
+
+
+def start(
+    starter: Starter,
+    run: RunRecord,
+    name: object,
+    metadata: Mapping[str, Any],
+    prompt: Sequence[object],
+    parameters: Mapping[str, Any],
+    attributes: Attributes,
+) -> None:
+    parent, graph = starter.enclosing(run.parent), run.graph
+    is_side_call = False
+    if graph is not None and parent is not None and graph.step in (parent, _owner_if_node(parent)):
+        is_side_call = graph.step.is_loop and not graph.is_executor and graphs.is_side_call(metadata)
+        if not is_side_call:
+            run.is_own_call = True
+            graph.last_tools.clear()
+            if graph.unparsed:
+                tool_calls.infer_unparsed(starter, graph)
+    attributes.update(models.request_attributes(metadata, parameters))
+    if metadata.get("ls_model_type") == "llm":
+        attributes[attr.OPERATION] = attr.TEXT_COMPLETION
+    input = None
+    if settings.current.capture_content:
+        input, attributes[attr.SYSTEM_INSTRUCTIONS] = content.prompt(prompt)
+        attributes[attr.TOOL_DEFINITIONS] = _definitions(graph, parameters.get("tools"))
+    run.step = starter.start(Kind.MODEL, metadata.get("ls_model_name") or name, parent, attributes, input)
+    run.step.is_side_call = is_side_call
+    run.awaits_chunk = True
+
+
+def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, extra: object) -> None:
+    verdict = SUCCESS
+    try:
+        metadata = models.reply_metadata(message, extra)
+        reason = models.finish_reason(metadata)
+        text, blocks = messages.text(message), models.blocks_of(message)
+        calls, unparsed = messages.tool_calls(message), tool_calls.unparsed_calls(message)
+        has_content = bool(calls or unparsed or (text and not text.isspace()))
+        verdict = models.unusable(message, blocks, reason, has_content) or SUCCESS
+        step.describe(models.reply_attributes(message, metadata, reason))
+        if message is not None:
+            step.output_size = len(text)
+            if settings.current.capture_content:
+                step.output = content.reply(message, reason)
+    finally:
+        step.finish(verdict)
+    failures = [
+        (RequestedCall(each.id, each.name, each.arguments), each.verdict)
+        for each in models.failed_server_tools(blocks)
+    ]
+    graph = run.graph
+    if graph is not None and not step.is_side_call:
+        graph.model_was_called = True
+        if calls or run.is_own_call:
+            graph.expect(calls)
+    if graph is not None and run.is_own_call:
+        graph.said = text
+        if verdict is SUCCESS and graph.step.is_loop and (reply_id := field(message, "id")):
+            graph.reply_ids += (reply_id,)
+        if unparsed:  # middleware may yet mend these
+            graph.unparsed = [*graph.unparsed, *((call, why, step) for call, why in unparsed)]
+            graph.calls.update((call.id, call) for call, _ in unparsed if call.id)
+    else:
+        failures += unparsed
+    for call, why in failures:
+        tool_calls.infer_tool(starter, step.parent or step, call, why, time_ns=step.end_ns)
+
+
+def _owner_if_node(step: TrackedStep) -> TrackedStep | None:
+    return step.owner() if step.kind is Kind.NODE else None
+
+
+def _definitions(graph: GraphRecord | None, tools: object) -> str | None:
+    """An agent gives its model the same tools at each call, and comparing them is cheaper than capturing."""
+    if not tools or type(tools) is not list:
+        return None
+    if graph is None:
+        return content.tool_definitions(tools)
+    known = graph.definitions
+    if known is None or known[0] != tools:
+        known = graph.definitions = tools, content.tool_definitions(tools)
+    return known[1]

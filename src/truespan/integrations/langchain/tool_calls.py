@@ -1,0 +1,116 @@
+"""How tool calls end, also those that no tool callback shows: unknown, refused, unparsed or swallowed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...conventions import attributes as attr
+from ...conventions.langchain import markers, messages
+from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict, failure
+from ...core.results import APPROVAL_REJECTED
+from ...core.values import field, stored_fields
+from ...runtime.step import TrackedStep
+from .runs import GraphRecord, RequestedCall, RunRecord
+from .starts import Starter
+
+
+def own_answer(output: object, call_id: str | None) -> Any:
+    """A tool's message among what it returned. A command can also carry the answers of its siblings."""
+    answers = [
+        each for each in messages.tool_messages(output) if call_id in (None, field(each, "tool_call_id"))
+    ]
+    if call_id is not None and len(answers) > 1:
+        answers.sort(key=lambda each: field(each, "status") != "error")
+    return answers[0] if answers else None
+
+
+def note_hand_offs(tool: RunRecord, step: TrackedStep, output: object) -> None:
+    """The target of a hand-off runs later, as a node. The tool's success says nothing about it."""
+    for node, in_parent in messages.destinations(output):
+        graph = tool.graph
+        if in_parent and graph is not None:
+            graph = graph.outer
+        elif not (tool.hand_off or markers.named_hand_off(tool.name)):
+            continue  # routing within one agent
+        if attr.TARGET not in step.end_attributes:
+            step.hands_to(tool.hand_off or node, attr.PASS_CONTROL)
+        if graph is not None:
+            graph.hand_offs.setdefault(node, []).append(step.tracker.now())
+
+
+def end_returned(node: RunRecord, verdict: Verdict = SUCCESS) -> None:
+    returned, node.returned = node.returned, None
+    if returned is not None:
+        returned[0].finish(verdict, returned[1])
+
+
+def end_held(node: RunRecord, *, was_swallowed: bool = False) -> None:
+    """End the tools that waited for their node. A node that returns has swallowed their pauses."""
+    end_returned(node)
+    pausing, node.pausing = node.pausing, ()
+    for step, time_ns in pausing:
+        if was_swallowed:
+            reason = "the tool paused for a person, but its pause was caught and nobody was asked"
+            step.finish(failure(reason, "interrupt_swallowed"), time_ns)
+        else:
+            if node.graph is not None and not step.has_delegated:
+                node.graph.waiting.append(step.name)
+            step.finish(INTERRUPTED, time_ns)
+
+
+def verdict_of_refusal(node: RunRecord, call: RequestedCall, message: object) -> Verdict:
+    verdict = markers.verdict_of_answer(call.name, message)
+    # Older versions put the person's own words in place of the fixed sentence.
+    if verdict.is_error and node.name.startswith("HumanInTheLoopMiddleware"):
+        return verdict._replace(error_type=APPROVAL_REJECTED)
+    return verdict
+
+
+def infer_tool(
+    starter: Starter,
+    parent: TrackedStep | None,
+    call: RequestedCall,
+    verdict: Verdict,
+    output: str | None = None,
+    time_ns: int | None = None,
+) -> TrackedStep:
+    call.failure_seen = True
+    step = starter.infer(Kind.TOOL, call.name, parent, {attr.CALL_ID: call.id}, call.arguments, time_ns)
+    if not call.started:
+        if target := markers.subagent(call.name, call.arguments):
+            step.hands_to(target, attr.RETURN_TO_CALLER)
+        elif target := markers.background_agent(call.name, call.arguments) or markers.named_hand_off(
+            call.name
+        ):
+            step.hands_to(target, attr.PASS_CONTROL)
+    step.set_output(output)
+    step.finish(verdict, time_ns)
+    return step
+
+
+def unparsed_calls(message: object) -> list[tuple[RequestedCall, Verdict]]:
+    return [
+        (
+            RequestedCall(each.get("id"), each.get("name") or "unknown", each.get("args")),
+            # LangChain's own error text quotes the arguments, which are content.
+            failure("the model's arguments for this call could not be parsed", markers.INVALID_CALL),
+        )
+        for each in messages.invalid_tool_calls(message)
+    ]
+
+
+def infer_unparsed(starter: Starter, graph: GraphRecord) -> Verdict | None:
+    """Write the last reply's unparsed calls, unless middleware has since mended or answered them."""
+    unparsed, graph.unparsed = graph.unparsed, ()
+    last = None
+    for call, verdict, model in unparsed:
+        if not call.started:
+            last = verdict
+            if not call.failure_seen:
+                graph.calls.pop(call.id or "", None)
+                infer_tool(starter, model.parent, call, verdict, time_ns=model.end_ns)
+    return last
+
+
+def is_error_message(message: object) -> bool:
+    return bool(stored_fields(message)("status") == "error")
