@@ -42,8 +42,8 @@ def names(steps):
 
 
 def details(traces):
-    """All that the spans say, but for times and the exception's class, which `str` loses."""
-    ignored = ("truespan.estimated_time", "error.type")
+    """All that the spans say, but for times, the exception's class, and what no event carries."""
+    ignored = ("truespan.estimated_time", "error.type", "gen_ai.tool.description")
     return sorted(
         (
             span.name,
@@ -175,8 +175,8 @@ def test_retrievers_and_plain_models_are_steps():
         translation = translated(events)
         assert translation.tree(models=True) == [
             "run answer success",
-            "  model FakeListLLM success",
             "  retrieval Library success",
+            "  model FakeListLLM success",
         ]
         assert translation.one("Library").attributes["truespan.output.size"] == len("anvils\nrockets")
 

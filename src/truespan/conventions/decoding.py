@@ -102,8 +102,9 @@ def _with_newest_revived(items: list[Any], depth: int) -> list[Any]:
 
 
 def _from_repr(text: str, depth: int) -> Any:
-    if text.startswith("Command(") and "ToolMessage(" not in text and "goto=" not in text:
-        return {"goto": ()}  # each model call makes such a command, so it is not worth parsing
+    only_asks = "'type': 'tool_call'" in text and "tool_call_id" not in text and "goto=" not in text
+    if only_asks and text.startswith("Command("):
+        return {"goto": ()}  # most model calls make such a command, so it is not worth parsing
     if text.startswith("["):
         items = fields_of(f"items={text}")
         return text if items is None else revived(items.get("items"), depth)

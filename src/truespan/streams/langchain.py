@@ -113,20 +113,19 @@ class LangChainReader(Reader):
         if run_type == "chain":
             if is_node and self._leaving and parent is not None:
                 self._follow_hand_off(parent, name)
-            if captures or (is_node and not (parent and parent.graph and parent.graph.model_was_called)):
+            graph = parent and parent.graph
+            if captures or not graph or (is_node and not graph.model_was_called):
                 input = revived(input)
             run = tree.chain_started(run_id, parent_id, name, tags, metadata, input)
-            if captures and run is not None:
-                run.inputs = input
         elif run_type == "tool":
-            call_id = metadata.get("lc_tool_call_id")
-            run = tree.tool_started(run_id, parent_id, name, metadata, _arguments(input), _text(call_id))
+            call_id = _text(metadata.get("lc_tool_call_id"))
+            run = tree.tool_started(run_id, parent_id, name, metadata, _arguments(input), call_id, tags)
         elif run_type == "model":
-            run = tree.model_started(run_id, parent_id, name, metadata, _prompt(input) if captures else ())
+            prompt = _prompt(input) if captures else ()
+            run = tree.model_started(run_id, parent_id, name, metadata, prompt, tags)
         else:
-            run = tree.retrieval_started(
-                run_id, parent_id, name, metadata, _mapping(input).get("query", input)
-            )
+            query = _mapping(input).get("query", input)
+            run = tree.retrieval_started(run_id, parent_id, name, metadata, query, tags)
         self._note_top(run)
         return run
 
@@ -158,8 +157,7 @@ class LangChainReader(Reader):
         if verdict is not None:
             self._tree.raised(run_id, verdict)
         elif run_type == "chain":
-            is_read = run.step or run.delegation or (run.is_node and run.graph and run.graph.calls)
-            self._tree.chain_ended(run_id, revived(output) if is_read else None)
+            self._tree.chain_ended(run_id, revived(output) if self._tree.reads_output(run) else None)
         elif run_type == "tool":
             self._tool_returned(run, _result(output))
         elif run_type == "model":
