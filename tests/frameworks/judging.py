@@ -175,6 +175,11 @@ def _step_faults(where, play, steps):
 
 
 def _status_faults(play, counted):
+    failed_spans = [span for span in counted if _outcome(span) in FAILURES]
+    # A node that only passes on a failure beneath it is not counted again.
+    passing_on = {above.span_id for span in failed_spans for above in play.above(span)}
+    nodes = (s for s in play.spans if s.attributes.get("truespan.kind") == "node" and _outcome(s) == "error")
+    failed_spans += [span for span in nodes if span.span_id not in passing_on]
     for span in counted:
         failed = _outcome(span) in FAILURES
         if failed != (span.status == "ERROR"):
@@ -186,7 +191,6 @@ def _status_faults(play, counted):
             paused = (s for s in counted if _outcome(s) == "interrupted" and s.end_ns <= span.start_ns)
             is_run = span.attributes["truespan.kind"] == "run"
             tops = {span.span_id, *(s.span_id for s in paused if is_run and _title(s) == _title(span))}
-            failed_spans = (s for s in counted if _outcome(s) in FAILURES)
             beneath = [s for s in failed_spans if any(a.span_id in tops for a in play.above(s))]
             true = len(beneath), sum(s.attributes["truespan.kind"] == "delegation" for s in beneath)
             said = tuple(span.attributes.get(f"truespan.failed_{key}", 0) for key in ("steps", "delegations"))

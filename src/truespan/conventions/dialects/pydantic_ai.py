@@ -2,14 +2,42 @@
 
 from __future__ import annotations
 
-from ...core.outcomes import Outcome
-from .dialect import Dialect
+import json
+
+from ...core.outcomes import AGENTS, INTERRUPTED, Outcome, Verdict
+from ..replies import unusable_reply
+from ..span_record import SpanRecord
+from .dialect import Dialect, Role
+
+
+def _evidence(span: SpanRecord, role: Role) -> Verdict | None:
+    if "pydantic_ai.tool.deferral.name" in span.attributes:
+        return INTERRUPTED
+    # An agent returns the start of a reply that was then withheld as if it were the answer.
+    messages = span.attributes.get("pydantic_ai.all_messages")
+    if (
+        role in AGENTS
+        and span.status != "ERROR"
+        and isinstance(messages, str)
+        and "content_filter" in messages
+    ):
+        try:
+            return unusable_reply(json.loads(messages)[-1]["finish_reason"], has_content=True)
+        except (ValueError, LookupError, TypeError):  # cut off by a limit on attributes, or no reply
+            pass
+    return None
+
 
 DIALECT = Dialect(
     "Pydantic AI",
-    scopes=("pydantic-ai",),
     control_flow={
         "pydantic_ai.exceptions.ApprovalRequired": Outcome.INTERRUPTED,
         "pydantic_ai.exceptions.CallDeferred": Outcome.INTERRUPTED,
+        "pydantic_ai.exceptions.SkipToolExecution": Outcome.SUCCESS,
+        "pydantic_ai.exceptions.SkipModelRequest": Outcome.SUCCESS,
     },
+    scopes=("pydantic-ai",),
+    evidence=_evidence,
+    loops=True,
+    counts_tokens=True,
 )

@@ -1,0 +1,34 @@
+"""For the hooks of a framework that writes its own spans."""
+
+from __future__ import annotations
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from ..conventions import attributes as attr
+from ..core.outcomes import SUCCESS, Kind, Verdict
+from ..core.results import verdict_of_result
+from . import ambient
+from .step import TrackedStep
+from .tracker import live
+
+
+def own_step(span: trace.Span | None = None) -> TrackedStep | None:
+    """The step that this span, or else the current one, stands for; never one that it is merely inside."""
+    span = trace.get_current_span() if span is None else span
+    step = ambient.step_of(span)
+    if step is None or step.foreign is None or step.foreign.get_span_context() != span.get_span_context():
+        return None
+    return step
+
+
+def report_result(tool: TrackedStep, result: object) -> None:
+    """A result with no sign of failure clears an earlier try's, unless the tool's agent gave up."""
+    tool.set_output(result)
+    verdict = verdict_of_result(tool.name, result)
+    tool.report(tool.unanswered if verdict is SUCCESS else verdict)
+
+
+def write_failed_call(agent: TrackedStep, name: object, call_id: object, verdict: Verdict) -> None:
+    """A tool call that failed before it could start, so that the framework has no span for it."""
+    live.start(Kind.TOOL, name, agent, {attr.CALL_ID: call_id}, context=Context()).finish(verdict)

@@ -1,0 +1,460 @@
+"""Microsoft Agent Framework agents with a scripted model. It has no synchronous entry point."""
+
+import gc
+import itertools
+import sys
+from pathlib import Path
+
+from agent_framework import (
+    Agent,
+    BaseChatClient,
+    ChatMiddlewareLayer,
+    ChatResponse,
+    ChatResponseUpdate,
+    Content,
+    FunctionInvocationLayer,
+    MCPStdioTool,
+    Message,
+    MiddlewareFailure,
+    WorkflowBuilder,
+    WorkflowContext,
+    chat_middleware,
+    executor,
+    function_middleware,
+    tool,
+)
+from agent_framework.exceptions import UserInputRequiredException
+from agent_framework.observability import ChatTelemetryLayer, enable_instrumentation
+from agent_framework.orchestrations import HandoffBuilder, SequentialBuilder
+
+from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, Hang, scenario, usage
+from ..expected import (
+    ASK,
+    HAND_OFF,
+    LEAD,
+    LOOKUP,
+    MODEL,
+    OK,
+    OUT_OF_BUDGET,
+    PAUSED,
+    RESEARCHER,
+    SEND,
+    WRITER,
+    Expected,
+    error,
+)
+
+ENVIRONMENT = "agent-framework"
+SWITCHES = {"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true"}
+NAMES = {"tool hand_off": "tool handoff_to_writer"}
+SET_UPS = ("configure", "added", "beside")
+
+TEAM = "agent team"
+_call_ids = itertools.count()
+
+
+def trace_alone(provider):
+    """It traces by default. This adds content and reasons, which is the best that it can do."""
+    enable_instrumentation(enable_sensitive_data=True)
+
+
+class Scripted(FunctionInvocationLayer, ChatMiddlewareLayer, ChatTelemetryLayer, BaseChatClient):
+    """Each reply is text, a call, an exception or a list of those. The last one repeats."""
+
+    model = "scripted"
+
+    def __init__(self, *replies, finish_reason=None, **limits):
+        super().__init__(function_invocation_configuration=limits)
+        self.replies, self.finish_reason = list(replies), finish_reason
+
+    def contents(self):
+        reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+        for each in reply if isinstance(reply, list) else [reply]:
+            if isinstance(each, Exception):
+                raise each
+            yield Content.from_text(each) if isinstance(each, str) else each()
+
+    def _inner_get_response(self, *, messages, stream, options, **kwargs):
+        def tokens():
+            return dict(zip(("input_token_count", "output_token_count"), usage(), strict=True))
+
+        async def whole():
+            message = Message("assistant", list(self.contents()))
+            return ChatResponse(messages=[message], usage_details=tokens(), finish_reason=self.finish_reason)
+
+        async def updates():
+            for content in self.contents():
+                yield ChatResponseUpdate(role="assistant", contents=[content])
+            yield ChatResponseUpdate(
+                contents=[Content.from_usage(tokens())], finish_reason=self.finish_reason
+            )
+
+        return self._build_response_stream(updates()) if stream else whole()
+
+
+def call(name, **arguments):
+    return lambda: Content.from_function_call(
+        call_id=f"call-{next(_call_ids)}", name=name, arguments=arguments
+    )
+
+
+def agent(name, *replies, tools=(), middleware=None, **model_options):
+    return Agent(
+        Scripted(*replies, **model_options),
+        name=name,
+        tools=list(tools),
+        middleware=middleware,
+        require_per_service_call_history_persistence=True,
+    )
+
+
+def lead(lookup, **options):
+    """Calls its tool once, and then answers."""
+    return agent("lead", call("lookup"), ANSWER, tools=[tool(lookup, name="lookup")], **options)
+
+
+def leading(researcher, *replies, tools=(), **options):
+    tools = [researcher.as_tool(name="ask"), *tools]
+    return agent("lead", *replies or [call("ask", task="Go")], ANSWER, tools=tools, **options)
+
+
+async def respond(mode, runner, *args, **options):
+    running = runner.run(*args, stream=mode == "stream", **options)
+    return await (running.get_final_response() if mode == "stream" else running)
+
+
+async def run(mode, runner, **options):
+    return getattr(await respond(mode, runner, "Go", **options), "text", None)
+
+
+def raising(error):
+    def lookup():
+        raise error
+
+    return lookup
+
+
+def hanging(hang):
+    async def lookup():
+        await hang.forever()
+
+    return agent("researcher", call("lookup"), tools=[lookup])
+
+
+def overloaded(name):
+    return agent(name, RuntimeError(OVERLOADED))
+
+
+def send():
+    return "sent"
+
+
+def handing_off(writer, target="writer"):
+    first = agent("lead", call(f"handoff_to_{target}"), ANSWER)
+    builder = HandoffBuilder(
+        name="team",
+        participants=[first, writer],
+        termination_condition=lambda messages: messages[-1].text == ANSWER,
+    )
+    return builder.with_start_agent(first).build()
+
+
+def in_sequence(*agents):
+    return SequentialBuilder(name="team", participants=list(agents)).build()
+
+
+@scenario("async", "stream")
+def answers(mode):
+    return run(mode, lead(lambda: "42"))
+
+
+@scenario("async")
+def result_mentions_errors(mode):
+    return run(mode, lead(lambda: {"text": "Error rates fell by 3%", "error": 0.03}))
+
+
+@scenario("async", "stream")
+def structured_answer(mode):
+    schema = {"type": "object", "properties": {"total": {"type": "integer"}}}
+    return run(mode, agent("lead", '{"total": 3}'), options={"response_format": schema})
+
+
+@scenario("async", "stream")
+def reply_cut_off_with_text(mode):
+    return run(mode, agent("lead", "Here is", finish_reason="length"))
+
+
+@scenario("async")
+def fallback_model_answers(mode):
+    @chat_middleware
+    async def again(context, call_next):
+        try:
+            await call_next()
+        except RuntimeError:
+            await call_next()
+
+    return run(mode, agent("lead", RuntimeError(OVERLOADED), ANSWER, middleware=[again]))
+
+
+@scenario("async", "stream")
+def delegation(mode):
+    return run(mode, leading(agent("researcher", ANSWER)))
+
+
+@scenario("async", "stream", steps={TEAM: OK})
+def hand_off(mode):
+    return run(mode, handing_off(agent("writer", ANSWER)))
+
+
+@scenario("async", "stream", steps={TEAM: OK})
+def workflow(mode):
+    return run(mode, in_sequence(agent("researcher", "Facts."), agent("writer", ANSWER)))
+
+
+@scenario("async", "stream")
+def tool_raises(mode):
+    return run(mode, lead(raising(MiddlewareFailure(DOWN))))
+
+
+@scenario("async", "stream")
+def tool_error_goes_to_model(mode):
+    return run(mode, lead(raising(ConnectionError(DOWN))))
+
+
+@scenario("async", "stream")
+def tool_returns_failure(mode):
+    return run(mode, lead(lambda: Content.from_error(message=NOT_FOUND)))
+
+
+@scenario("async", "stream")
+def invalid_arguments(mode):
+    def lookup(customer: int):
+        return "42"
+
+    return run(mode, lead(lookup))
+
+
+@scenario("async", "stream")
+def unknown_tool(mode):
+    return run(mode, agent("lead", call("nobody"), ANSWER, tools=[send]))
+
+
+@scenario("async")
+async def mcp_is_error(mode):
+    script = str(Path(__file__).with_name("_failing_mcp_server.py"))
+    async with MCPStdioTool("customers", sys.executable, args=[script]) as server:
+        return await run(mode, agent("lead", call("lookup"), ANSWER, tools=[server]))
+
+
+@scenario("async", "stream")
+def model_raises(mode):
+    return run(mode, overloaded("lead"))
+
+
+@scenario("async", "stream")
+def model_blocked(mode):
+    return run(mode, agent("lead", [], finish_reason="content_filter"))
+
+
+@scenario("async", "stream", steps={LEAD: OUT_OF_BUDGET})
+def budget_exhausted(mode):
+    return run(mode, agent("lead", call("send"), tools=[send], max_iterations=2))
+
+
+@scenario("async", "stream")
+def sub_agent_fails(mode):
+    return run(mode, leading(overloaded("researcher")))
+
+
+@scenario("async", "stream", steps={RESEARCHER: OUT_OF_BUDGET})
+def sub_agent_out_of_budget(mode):
+    return run(mode, leading(agent("researcher", call("send"), tools=[send], max_function_calls=1)))
+
+
+@scenario("async", "stream")
+def sub_agent_blocked(mode):
+    return run(mode, leading(agent("researcher", "The first step is", finish_reason="content_filter")))
+
+
+@scenario("async", "stream")
+def sub_agent_times_out(mode):
+    async def ask():
+        hang = Hang()
+        return await hang.time_out(run(mode, hanging(hang)))
+
+    return run(mode, agent("lead", call("ask"), ANSWER, tools=[ask]))
+
+
+@scenario("async", "stream")
+async def run_times_out_in_delegation(mode):
+    hang = Hang()
+    await hang.time_out(run(mode, leading(hanging(hang))))
+
+
+@scenario("async", "stream")
+async def sibling_fails_in_delegation(mode):
+    hang = Hang()
+
+    async def send():
+        await hang.started.wait()
+        raise MiddlewareFailure(DOWN)
+
+    await run(mode, leading(hanging(hang), [call("ask", task="Go"), call("send")], tools=[send]))
+
+
+@scenario("async", "stream", steps={TEAM: error(OVERLOADED)})
+def hand_off_target_fails(mode):
+    return run(mode, handing_off(overloaded("writer")))
+
+
+@scenario("async", "stream", steps={HAND_OFF: None, "tool handoff_to_nobody": error()})
+def hand_off_to_nobody(mode):
+    return run(mode, handing_off(agent("writer", ANSWER), "nobody"))
+
+
+@scenario("async", "stream", steps={TEAM: error(OVERLOADED)})
+def workflow_member_fails(mode):
+    return run(mode, in_sequence(agent("researcher", "Facts."), overloaded("writer")))
+
+
+@scenario("async")
+def sub_agent_recovers(mode):
+    errors = [ConnectionError(DOWN)]
+
+    def lookup():
+        if errors:
+            raise errors.pop()
+        return "42"
+
+    return run(mode, leading(agent("researcher", call("lookup"), call("lookup"), ANSWER, tools=[lookup])))
+
+
+@scenario("async")
+def sub_agent_is_asked_again(mode):
+    researcher = agent("researcher", RuntimeError(OVERLOADED), ANSWER)
+    return run(mode, leading(researcher, call("ask", task="Go"), call("ask", task="Again")))
+
+
+def guarded():
+    return tool(send, approval_mode="always_require")
+
+
+def pausing(name="lead"):
+    return agent(name, call("send"), ANSWER, tools=[guarded()])
+
+
+async def resumed(mode, lead, approved=True):
+    session = lead.create_session()
+    (request,) = (await respond(mode, lead, "Go", session=session)).user_input_requests
+    answer = Message("user", [request.to_function_approval_response(approved)])
+    return (await respond(mode, lead, answer, session=session)).text
+
+
+@scenario("async", "stream")
+def pause(mode):
+    return run(mode, pausing())
+
+
+@scenario("async", "stream")
+def pause_and_resume(mode):
+    return resumed(mode, pausing())
+
+
+@scenario("async", "stream")
+def approval_rejected(mode):
+    return resumed(mode, pausing(), approved=False)
+
+
+@scenario("async", "stream")
+def failure_before_pause(mode):
+    replies = call("ask", task="Go"), call("send")
+    return resumed(mode, leading(overloaded("researcher"), *replies, tools=[guarded()]))
+
+
+@scenario("async", "stream")
+def pause_in_sub_agent(mode):
+    def send():
+        raise UserInputRequiredException([Content.from_oauth_consent_request("https://example.invalid")])
+
+    return run(mode, leading(agent("researcher", call("send"), tools=[send])))
+
+
+@scenario("close", "drop")
+async def reader_leaves(mode):
+    stream = agent("lead", ["Here ", "is ", "more."]).run("Go", stream=True)
+    await anext(stream)
+    if mode == "close":
+        await stream.close()
+    del stream
+    gc.collect()
+
+
+@scenario(
+    "async",
+    expect=Expected({LEAD: OK, ASK: error("requested approval"), RESEARCHER: PAUSED}, ("researcher",)),
+)
+def approval_cannot_climb(mode):
+    return run(mode, leading(pausing("researcher")))
+
+
+@scenario("async", "stream", expect=Expected({TEAM: [PAUSED, OK], WRITER: [PAUSED, OK], SEND: OK}))
+async def workflow_pauses_and_resumes(mode):
+    team = in_sequence(pausing("writer"))
+    (request,) = (await respond(mode, team, "Go")).get_request_info_events()
+    await respond(
+        mode, team, responses={request.request_id: request.data.to_function_approval_response(True)}
+    )
+
+
+@scenario("async", expect=Expected({TEAM: error(DOWN)}, raises=True))
+def executor_fails(mode):
+    @executor(id="fetch")
+    async def fetch(task: str, context: WorkflowContext) -> None:
+        raise ConnectionError(DOWN)
+
+    return run(mode, WorkflowBuilder(name="team", start_executor=fetch).build())
+
+
+@scenario("stream", expect=Expected({TEAM: PAUSED, RESEARCHER: PAUSED, LOOKUP: PAUSED}))
+async def reader_leaves_workflow(mode):
+    hang = Hang()
+    async with in_sequence(hanging(hang)).run("Go", stream=True) as events:
+        while not hang.started.is_set():
+            if "function_call" in [each.type for each in getattr((await anext(events)).data, "contents", ())]:
+                await hang.started.wait()
+
+
+@scenario("stream", expect=Expected({LEAD: error(OVERLOADED), MODEL: error(OVERLOADED)}, raises=True))
+def model_fails_in_mid_stream(mode):
+    return run(mode, agent("lead", ["Here is", RuntimeError(OVERLOADED)]))
+
+
+@scenario("async", "stream", expect=Expected({LEAD: OK}))
+def answer_at_the_limit(mode):
+    return run(mode, agent("lead", call("send"), ANSWER, tools=[send], max_iterations=1))
+
+
+@scenario(
+    "async", expect=Expected({LEAD: OK, ASK: OUT_OF_BUDGET, RESEARCHER: OUT_OF_BUDGET}, ("researcher",))
+)
+def lead_repeats_the_limits_sentence(mode):
+    researcher = agent("researcher", call("send"), tools=[send], max_iterations=1)
+    sentence = "Function invocation limit reached before a final answer could be produced."
+    return run(mode, leading(researcher, call("ask", task="Go"), sentence))
+
+
+@scenario("async", expect=Expected({LEAD: OK, LOOKUP: error(DOWN)}))
+def middleware_answers_for_failed_tool(mode):
+    @function_middleware
+    async def apologise(context, call_next):
+        try:
+            await call_next()
+        except ConnectionError:
+            context.result = "That did not work."
+
+    return run(mode, lead(raising(ConnectionError(DOWN)), middleware=[apologise]))
+
+
+@scenario("async", expect=Expected({LEAD: OK, ASK: error(), RESEARCHER: error()}, ("researcher",)))
+def delegation_with_invalid_arguments(mode):
+    return run(mode, leading(agent("researcher", ANSWER), call("ask")))
