@@ -3,7 +3,6 @@
 import gc
 import itertools
 import sys
-from pathlib import Path
 
 from agent_framework import (
     Agent,
@@ -241,8 +240,9 @@ def unknown_tool(mode):
 
 @scenario("async")
 async def mcp_is_error(mode):
-    script = str(Path(__file__).with_name("_failing_mcp_server.py"))
-    async with MCPStdioTool("customers", sys.executable, args=[script]) as server:
+    async with MCPStdioTool(
+        "customers", sys.executable, args=["-m", f"{__package__}._failing_mcp_server"]
+    ) as server:
         return await run(mode, agent("lead", call("lookup"), ANSWER, tools=[server]))
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import sys
-from pathlib import Path
 
 from pydantic import BaseModel
 from pydantic_ai import (
@@ -260,9 +259,7 @@ def mcp_is_error(mode):
     from fastmcp.client.transports import StdioTransport
     from pydantic_ai.mcp import MCPToolset
 
-    server = MCPToolset(
-        StdioTransport(sys.executable, [str(Path(__file__).with_name("_failing_mcp_server.py"))])
-    )
+    server = MCPToolset(StdioTransport(sys.executable, ["-m", f"{__package__}._failing_mcp_server"]))
     return run(mode, agent("lead", call("lookup"), ANSWER, toolsets=[server]))
 
 
