@@ -18,39 +18,34 @@ from ..core.hooks import inside_hook
 from ..runtime import ambient
 from ..runtime.step import TrackedStep
 from ..spans import sdk
-from ..spans.step import TAG
+from ..spans.step import LISTS, TAG
 from . import recognition
 from .observed import ObservedSpan, Outlet
 
 
 class OpenSpans:
-    """One processor's open spans. It is the tag of those that have no entry yet."""
+    """One processor's open spans."""
 
     def __init__(self, outlet: Outlet) -> None:
         self.by_id: dict[int, Any] = {}
-        self._outlet = outlet
-
-    def nearest_step(self, span: Any) -> TrackedStep | None:
-        if ROLE_KEYS.isdisjoint(sdk.attributes_of(span)) or span.context.span_id not in self.by_id:
-            return None
-        return self.entry_of(self.by_id[span.context.span_id]).nearest_step()
+        self.outlet = outlet
+        LISTS.add(self)
 
     def add(self, span: Any, context: Context) -> None:
         """Give a starting span its entry, or share the one that another processor of ours gave it."""
-        tag = getattr(span, TAG, None)
-        if tag is not None:
-            entry = tag if isinstance(tag, OpenSpan) else tag.entry_of(span)
-            entry.outlets += (self._outlet,)
+        entry = getattr(span, TAG, None)
+        if entry is not None:
+            entry.outlets += (self.outlet,)
         else:
-            entry = OpenSpan(span, context, self._outlet, self._above(span, context.get(ambient.SPAN)))
-            entry.begin()
+            outlets = (*_outlets_of(span), self.outlet) if len(LISTS) > 1 else (self.outlet,)
+            OpenSpan(span, context, outlets, self._above(span, context.get(ambient.SPAN))).begin()
 
     def entry_of(self, span: Any) -> OpenSpan:
         """A listed span's entry, which it gets now if it had no need of one."""
-        tag = getattr(span, TAG)
-        if isinstance(tag, OpenSpan):
-            return tag
-        return OpenSpan(span, Context(), self._outlet, self._above(span, None))
+        entry: OpenSpan | None = getattr(span, TAG, None)
+        return entry or OpenSpan(
+            span, Context(), _outlets_of(span) or (self.outlet,), self._above(span, None)
+        )
 
     def entries(self) -> list[OpenSpan]:
         """Oldest first."""
@@ -63,8 +58,12 @@ class OpenSpans:
         if (live := self.by_id.get(parent.span_id)) is not None:
             return self.entry_of(live)
         # Work can start under a span that has already ended, and still belongs to that span's run.
-        tag = getattr(current, TAG, None)
-        return tag if tag is None or isinstance(tag, OpenSpan) else self._above(current, None)
+        entry: OpenSpan | None = getattr(current, TAG, None)
+        return entry or (self._above(current, None) if hasattr(current, "parent") else None)
+
+
+def _outlets_of(span: Any) -> tuple[Outlet, ...]:
+    return tuple(each.outlet for each in list(LISTS) if each.by_id.get(span.context.span_id) is span)
 
 
 class OpenSpan:
@@ -78,11 +77,13 @@ class OpenSpan:
     # The nearest step among the ended spans on the way to `parent`, which is the nearest open span above.
     above: TrackedStep | None = None
 
-    def __init__(self, span: Any, context: Context, outlet: Outlet, parent: OpenSpan | None) -> None:
+    def __init__(
+        self, span: Any, context: Context, outlets: tuple[Outlet, ...], parent: OpenSpan | None
+    ) -> None:
         # These two are None once the span has ended.
         self.span: Any = span
         self.context: Context | None = context
-        self.outlets: tuple[Outlet, ...] = (outlet,)
+        self.outlets = outlets
         self.children: dict[OpenSpan, None] = {}
         while parent is not None and parent.span is None:
             self.above = self.above or parent.step or parent.above
@@ -114,7 +115,7 @@ class OpenSpan:
                 self._observe(role, None)
         return self.step  # type: ignore[no-any-return]
 
-    def nearest_step(self, span: object = None) -> TrackedStep | None:
+    def nearest_step(self) -> TrackedStep | None:
         entry: OpenSpan | None = self
         while entry is not None:
             if (step := entry.step or entry.recognise() or entry.above) is not None:

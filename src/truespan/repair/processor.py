@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Container, Iterable
 from functools import partial
 from sys import exc_info
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry.context import Context, get_current
@@ -21,7 +22,7 @@ from ..core import guard, settings, timer
 from ..core.forks import after_fork
 from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
 from ..core.outcomes import ForcedEnd, Kind, Verdict, inherited, lost
-from ..runtime.ambient import SPAN, STEP, claim
+from ..runtime.ambient import STEP, claim
 from ..spans import sdk
 from ..spans.copies import late_record
 from ..spans.ending import end_span
@@ -35,6 +36,8 @@ from .reentry import Helpers
 _SHUTDOWN_WAIT_SECONDS = 1.0
 _MAX_SWEEP_SECONDS = 60.0
 _MAX_SCOPES = 1000
+# Stands for a parent that has ended, which may have been in a step.
+_NOT_OPEN = SimpleNamespace(**{TAG: None})
 _DOWNSTREAM = "the downstream processor"
 _downstream_guard = guard.Guard(_DOWNSTREAM, guard.foreign_error)
 
@@ -94,27 +97,23 @@ class DelegationSpanProcessor(SpanProcessor):
             if len(self._open) >= self._tend_at:
                 self._tend(span)
             context = get_current() if parent_context is None else parent_context
-            above: Any = context.get(SPAN)
+            above = span.parent
             scope = span.instrumentation_scope
             # Most spans have nothing to do with agents, and are only listed.
-            if (
+            if not (
                 scope is not None
                 and self._is_plain.get(scope.name)
                 and ROLE_KEYS.isdisjoint(attributes_of(span))
                 and (
                     above is None
-                    or (
-                        getattr(above, TAG, None) is self._index
-                        and ROLE_KEYS.isdisjoint(attributes_of(above))
-                    )
+                    or not hasattr(self._open.get(above.span_id, _NOT_OPEN), TAG)
+                    or above.is_remote
                 )
                 and STEP not in context
                 and claim.get() is None
                 and exc_info()[1] is None
                 and not hasattr(span, TAG)
             ):
-                setattr(span, TAG, self._index)
-            else:
                 self._note_scope(span)
                 self._index.add(span, context)
             self._open[span.context.span_id] = span
@@ -142,9 +141,11 @@ class DelegationSpanProcessor(SpanProcessor):
             live = self._open.pop(key, None)
             if live is None:
                 is_taken = self._keeps_back(key, span)
-            elif getattr(live, TAG) is not self._index or not ROLE_KEYS.isdisjoint(attributes_of(span)):
+            elif hasattr(live, TAG) or not ROLE_KEYS.isdisjoint(attributes_of(span)):
                 entry = self._index.entry_of(live)
                 entry.recognise(span)
+                if entry.was_only_listed and entry.step and not span.status.is_ok:
+                    self._index.enter_trace(span.context.trace_id)
                 is_taken = entry.observed is not None
                 (self._observed_ended if is_taken else self._other_ended)(entry, span)
         except Exception as error:

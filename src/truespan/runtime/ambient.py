@@ -16,9 +16,11 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from ..conventions.dialects import ROLE_KEYS
 from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Verdict
 from ..core.steps import Listener
-from ..spans.step import TAG
+from ..spans import sdk
+from ..spans.step import LISTS, TAG
 from .step import TrackedStep
 
 # The keys under which the running step and the current span ride in a context.
@@ -85,10 +87,13 @@ def current_step(context: Context | None = None) -> TrackedStep | None:
     return nearer(step, step_of(span))
 
 
-def step_of(span: object) -> TrackedStep | None:
+def step_of(span: Any) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
     tag = getattr(span, TAG, None)
-    return None if tag is None else tag.nearest_step(span)
+    if tag is None and span is not None and not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
+        key = span.get_span_context().span_id
+        tag = next((each.entry_of(span) for each in list(LISTS) if each.by_id.get(key) is span), None)
+    return None if tag is None else tag.nearest_step()
 
 
 def step_of_current_span() -> TrackedStep | None:

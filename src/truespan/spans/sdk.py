@@ -28,7 +28,7 @@ def attributes_of(span: Any) -> Mapping[str, Any]:
     try:
         return span._attributes._dict  # type: ignore[no-any-return]
     except AttributeError:  # a copy holds a plain dict
-        return span.attributes or {}
+        return getattr(span, "attributes", None) or {}
 
 
 def overwrite(ended: Any, copy: Any) -> None:

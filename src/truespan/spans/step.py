@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -12,6 +13,8 @@ from ..core.steps import Step
 
 # The attribute of a live span under which the processor keeps its tag, which knows the span's step.
 TAG = "_truespan"
+# Each processor's list of open spans. A span that had nothing to do with agents as it started has no tag.
+LISTS: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Writes(Enum):
