@@ -259,7 +259,9 @@ def mcp_is_error(mode):
     from fastmcp.client.transports import StdioTransport
     from pydantic_ai.mcp import MCPToolset
 
-    server = MCPToolset(StdioTransport(sys.executable, ["-m", f"{__package__}._failing_mcp_server"]))
+    server = MCPToolset(
+        StdioTransport(sys.executable, ["-m", f"{__package__}._failing_mcp_server"]), init_timeout=120
+    )
     return run(mode, agent("lead", call("lookup"), ANSWER, toolsets=[server]))
 
 
