@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -43,7 +44,8 @@ def usable_values_only() -> Iterator[None]:
     try:
         for name, given in list(os.environ.items()):
             if name.startswith("OTEL_") and (usable := _usable(name, given)) != given:
-                originals[name] = os.environ.pop(name)
+                originals[name] = given
+                os.environ.pop(name, None)
                 if usable is not None:
                     os.environ[name] = usable
         if "OTEL_PROPAGATORS" in originals:
@@ -53,6 +55,7 @@ def usable_values_only() -> Iterator[None]:
         os.environ.update(originals)
 
 
+@functools.lru_cache(maxsize=256)
 def _usable(name: str, given: str) -> str | None:
     for pattern, read in _USABLE.items():
         if re.fullmatch(pattern, name):
