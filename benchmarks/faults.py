@@ -260,17 +260,17 @@ def cost(size, folder, seed):
     journalled.use_journal(journal)
     batches = BatchSpanProcessor(Outlet(lambda spans: None))
 
-    def tracer_with(*processors):
+    def provider_with(*processors):
         provider = TracerProvider(shutdown_on_exit=False)
         for processor in processors:
             provider.add_span_processor(processor)
-        return provider.get_tracer("benchmark")
+        return provider
 
-    tracers = {
-        "stock": tracer_with(batches),
-        "alone": tracer_with(),
-        "off": tracer_with(DelegationSpanProcessor(Delivery({}))),
-        "on": tracer_with(DelegationSpanProcessor(journalled)),
+    providers = {
+        "stock": provider_with(batches),
+        "alone": provider_with(),
+        "off": provider_with(DelegationSpanProcessor(Delivery({}))),
+        "on": provider_with(DelegationSpanProcessor(journalled)),
     }
 
     def in_a_block(tracer):
@@ -282,10 +282,10 @@ def cost(size, folder, seed):
         span.end()
         return span
 
-    def microseconds(make, name):
-        began = time.process_time()
+    def microseconds(make, scope, name):
+        tracer, began = providers[name].get_tracer(scope), time.process_time()
         for _ in range(_BATCHES_A_ROUND):
-            span_ids = [make(tracers[name]).context.span_id for _ in range(BATCH)]
+            span_ids = [make(tracer).context.span_id for _ in range(BATCH)]
             if name == "on":
                 journal.settle(span_ids)
             elif name == "stock":
@@ -295,8 +295,15 @@ def cost(size, folder, seed):
         return (time.process_time() - began) / (_BATCHES_A_ROUND * BATCH) * 1e6
 
     table = {}
-    for label, make in (("with-block, 5 attributes", in_a_block), ("start and end alone", barest)):
-        rounds = [{name: microseconds(make, name) for name in tracers} for _ in range(size.cost_rounds)]
+    # In any scope but ours, those attributes make the span an observed step, which the processor copies.
+    for label, make, scope in (
+        ("with-block, 5 attributes", in_a_block, "truespan"),
+        ("start and end alone", barest, "benchmark"),
+        ("another library's step", in_a_block, "benchmark"),
+    ):
+        rounds = [
+            {name: microseconds(make, scope, name) for name in providers} for _ in range(size.cost_rounds)
+        ]
         table[label] = {
             "the journal adds, µs": round(median(each["on"] - each["off"] for each in rounds), 1),
             **{

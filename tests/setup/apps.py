@@ -31,7 +31,8 @@ def work(then):
 
 def hang():
     ready()
-    time.sleep(100)
+    for _ in range(500):  # Python misses a signal that lands just as a sleep begins, until that sleep ends
+        time.sleep(0.2)
 
 def own_pipeline(path="out.jsonl", **options):
     from opentelemetry.sdk.trace import TracerProvider

@@ -18,6 +18,7 @@ from truespan.export.journal import log, records
 from truespan.export.journal.dead_journal import DeadJournal
 from truespan.export.journal.journal import Journal
 from truespan.export.otlp_json import request_line
+from truespan.spans import sdk
 
 from ...setup.apps import KILLED, by_name, outcomes
 from ...support.traces import Traces, wait_until
@@ -189,6 +190,15 @@ def test_an_ended_span_comes_back_as_it_was():
             "file", [records.HEADER, origin, records.span_line(records.END, span, 1)]
         ).spans()
         assert request_line([back]) == request_line([span])
+
+
+def test_the_quick_way_to_read_a_span_fits_this_sdk():
+    traces = Traces()
+    with traces.tracer.start_as_current_span("parent"):
+        span = traces.tracer.start_span("child", kind=trace.SpanKind.CLIENT, attributes={"a": 1})
+
+    origins = {id(span.instrumentation_scope): (span.resource, 1, None)}
+    assert [*sdk.plain_fields(span, "S", origins)] == records.record_in(records.span_line("S", span, 1))[:11]
 
 
 def test_the_file_stays_under_its_cap_with_room_for_failures(tmp_path, monkeypatch, caplog):

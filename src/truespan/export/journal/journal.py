@@ -21,7 +21,7 @@ from ...core import guard, settings, timer
 from ...core.forks import after_fork
 from ...core.outcomes import AGENTS, FAILURES, Kind
 from ...spans.redaction import redacted_attributes, redacted_span
-from ...spans.sdk import attributes_of
+from ...spans.sdk import attributes_of, plain_fields
 from ...spans.step import TAG, SpanStep
 from ..sender import Sender
 from ..trimming import MAX_SPAN_BYTES, fitted
@@ -79,7 +79,7 @@ class Journal(SpanProcessor):
         try:
             context = span.context
             if context.trace_flags.sampled:
-                line = self._line(START, span, self._known(span), is_new=True)
+                line = self._line(START, span, self._known(span))
                 self._open[context.span_id] = weakref.ref(span)
                 self._log.put(context.span_id, line, _START_SHARE)
                 if not self._beating:
@@ -145,9 +145,15 @@ class Journal(SpanProcessor):
                 self._log.forget(list(self._open))
             self._log.close()
 
-    def _line(
-        self, tag: str, span: ReadableSpan, known: dict[str, Any] | None = None, *, is_new: bool = False
-    ) -> bytes:
+    def _line(self, tag: str, span: ReadableSpan, known: dict[str, Any] | None = None) -> bytes:
+        if settings.current.redact is None and (fields := plain_fields(span, tag, self._cached)):
+            if known:
+                fields = (*fields[:9], fields[9] | known, fields[10])
+            try:
+                if len(line := records.line_of(fields)) <= MAX_SPAN_BYTES:
+                    return line
+            except _UNENCODABLE:
+                pass
         if not self._begun:
             self._begin()
         resource, scope = span.resource, span.instrumentation_scope
@@ -156,7 +162,7 @@ class Journal(SpanProcessor):
         if settings.current.redact is not None:
             span = redacted_span(span)
         try:
-            if len(line := records.span_line(tag, span, origin, known, is_new=is_new)) <= MAX_SPAN_BYTES:
+            if len(line := records.span_line(tag, span, origin, known)) <= MAX_SPAN_BYTES:
                 return line
         except _UNENCODABLE:
             pass

@@ -73,44 +73,30 @@ def forget_line(time_ns: int, span_ids: Iterable[int]) -> bytes:
     return line_of([FORGET, time_ns, list(span_ids)])
 
 
-def span_line(
-    tag: str, span: ReadableSpan, origin: int, known: Mapping[str, Any] | None = None, *, is_new: bool = False
-) -> bytes:
-    """A `START` or an `END` record, with the attributes in `known` added.
-
-    A span that `is_new` has only just started, so it has no status or event to read.
-    """
-    context, parent, attributes = span.context, span.parent, attributes_of(span)
-    trace_id, span_id, _, flags, state = context[:5]
+def span_line(tag: str, span: ReadableSpan, origin: int, known: Mapping[str, Any] | None = None) -> bytes:
+    """A `START` or an `END` record, with the attributes in `known` added."""
+    context, parent, status = span.context, span.parent, span.status
     record = [
         tag,
-        span_id,
-        trace_id,
+        context.span_id,
+        context.trace_id,
         0 if parent is None else parent.span_id,
         origin,
         span.name,
         span.kind.value,
         span.start_time,
         span.end_time,
-        {**attributes, **known} if known else {**attributes},
-        flags,
+        {**attributes_of(span), **(known or {})},
+        context.trace_flags,
+        # The record of a plain span stops here.
+        status.status_code.value,
+        status.description,
+        [(event.name, event.timestamp, event.attributes or {}) for event in span.events],
+        [(*_context_fields(link.context), link.attributes or {}) for link in span.links],
+        (span.dropped_attributes, span.dropped_events, span.dropped_links),
+        context.trace_state.to_header(),
+        parent is not None and parent.is_remote,
     ]
-    links, is_remote = span.links, parent is not None and parent.is_remote
-    if is_new and not (links or state or is_remote):
-        return line_of(record)
-    status, events = span.status, span.events
-    dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
-    # The record of a plain span stops short.
-    if events or links or state or is_remote or any(dropped) or not status.is_unset:
-        record += (
-            status.status_code.value,
-            status.description,
-            [(event.name, event.timestamp, event.attributes or {}) for event in events],
-            [(*_context_fields(link.context), link.attributes or {}) for link in links],
-            dropped,
-            state.to_header(),
-            is_remote,
-        )
     return line_of(record)
 
 
