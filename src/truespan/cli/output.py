@@ -106,6 +106,3 @@ class Output(SpanProcessor):
         return (
             bool(outage.status) and max(time.monotonic(), sender.paused_until) < limit and not self._is_live()
         )
-
-
-LiveOutput = Output
