@@ -1,9 +1,9 @@
-"""The time and memory of `truespan audit`, at a quarter of a million spans and at a million.
+"""The time and memory of `truespan audit` and `report`, at a quarter of a million spans and at a million.
 
     python -m benchmarks.audit_scale [--spans 1000000]
 
-There are three files: agent runs, and the two shapes that cost an audit most. Each is audited by a process
-of its own, start-up included, and what it finds is checked against what was put in. Needs a Unix.
+There are four files: agent runs, and the three shapes that cost most. Each command runs in a process of its
+own, start-up included, and what it finds is checked against what was put in. Needs a Unix.
 """
 
 from __future__ import annotations
@@ -20,10 +20,12 @@ from pathlib import Path
 from .usage import wait_for
 
 MAX_MEMORY_MB = 500
+MAX_PAGE_MB = 5
 # The time a span at full size, over that at a quarter of it. Linear growth gives 1, and quadratic 4.
 MAX_GROWTH = 1.3
 
 _BATCH = 512
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _START = 1_700_000_000_000_000_000
 _PAGE = "Acme makes anvils, rockets and giant magnets. " * 5
 _FAILED = json.dumps({"type": "tool", "tool_call_id": "1", "status": "error", "content": "not found"})
@@ -79,11 +81,21 @@ def _one_chain(count: int) -> Iterator[dict]:
     return (_span(0, n + 1, n + 2, "invoke_agent helper", _AGENT) for n in range(count))
 
 
-# Each file, and the number of findings in one of so many spans.
-_FILES: dict[str, tuple[Callable[[int], Iterator[dict]], Callable[[int], int]]] = {
-    "agent runs": (_agent_runs, lambda count: count // 5),
-    "all orphans": (_orphans, lambda count: count),
-    "one chain": (_one_chain, lambda count: 1),
+def _all_failures(count: int) -> Iterator[dict]:
+    """Two spans a run. Each has its own user, and a failed hand-off whose reason no other has."""
+    for trace in range(count // 2):
+        lead, word = trace * 2 + 1, str(trace).translate(_LETTERS)
+        failure = {"status": {"code": 2, "message": f"no source on {word}. {_PAGE}"}}
+        yield _span(trace, lead + 1, lead, "invoke_agent researcher", _AGENT) | failure
+        yield _span(trace, lead, 0, "invoke_agent lead", {**_AGENT, "user.id": f"user-{trace}"})
+
+
+# Each file; and for one of so many spans, the audit's findings, and the report's runs and failures.
+_FILES: dict[str, tuple[Callable[[int], Iterator[dict]], Callable[[int], tuple[int, int, int]]]] = {
+    "agent runs": (_agent_runs, lambda count: (count // 5, count // 10, count // 10)),
+    "all orphans": (_orphans, lambda count: (count, 0, 0)),
+    "one chain": (_one_chain, lambda count: (1, 1, 0)),
+    "all failures": (_all_failures, lambda count: (0, count // 2, count // 2)),
 }
 
 
@@ -93,17 +105,31 @@ def _write(path: Path, spans: Iterator[dict]) -> None:
             file.write(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": batch}]}]}) + "\n")
 
 
-def _audit(path: Path) -> tuple[int, int, float, float]:
-    """The numbers of spans and of findings, CPU seconds, and peak megabytes."""
-    command = [sys.executable, "-m", "truespan", "audit", str(path)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+def _run(*arguments: object) -> tuple[dict, float, float]:
+    """A command's JSON, CPU seconds, and peak megabytes."""
+    command = [sys.executable, "-m", "truespan", *map(str, arguments), "--json"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
     output = process.stdout.read()
     seconds, megabytes = wait_for(process)
-    if process.returncode != 1:
-        sys.exit(f"the audit ended with {process.returncode}:\n{output}")
-    summary, findings = output.replace(",", "").split("\n\n")[:2]
-    found = sum(int(line.split()[-1]) for line in findings.splitlines() if not line.startswith(" "))
-    return int(summary.split()[0]), found, seconds, megabytes
+    if process.returncode not in (0, 1) or not output:
+        sys.exit(f"{' '.join(command)} ended with {process.returncode}")
+    return json.loads(output), seconds, megabytes
+
+
+def _measure(title: str, count: int) -> dict[str, tuple[float, float, float, float]]:
+    """For each command: the file's megabytes, CPU seconds, peak megabytes, and the page's megabytes."""
+    make, expected = _FILES[title]
+    with tempfile.TemporaryDirectory() as directory:
+        path, page = Path(directory, "traces.jsonl"), Path(directory, "report.html")
+        _write(path, make(count))
+        audit, *audit_cost = _run("audit", path)
+        report, *report_cost = _run("report", path, "--html", page)
+        size, page_size = (each.stat().st_size / 1e6 for each in (path, page))
+    findings = sum(each["count"] for each in audit["findings"].values())
+    found = (audit["spans"], findings, report["runs"], sum(each["count"] for each in report["causes"]))
+    if found != (count, *expected(count)):
+        sys.exit(f"{title}: spans, findings, runs and failures are {found}, not {(count, *expected(count))}")
+    return {"audit": (size, *audit_cost, 0.0), "report": (size, *report_cost, page_size)}
 
 
 def main() -> int:
@@ -111,28 +137,21 @@ def main() -> int:
     parser.add_argument("--spans", type=int, default=1_000_000)
     most = max(parser.parse_args().spans // 40, 1) * 40
 
-    print(f"CPU time; the aim is under {MAX_MEMORY_MB} MB, and a growth of {MAX_GROWTH} or less")
-    print(f"{'file':<13}{'spans':>11}{'size':>9}{'time':>9}{'a span':>10}{'memory':>9}{'growth':>8}")
+    print(f"{most:,} spans, in CPU time")
+    print(
+        f"The aim: under {MAX_MEMORY_MB} MB, a growth of {MAX_GROWTH} or less, a page under {MAX_PAGE_MB} MB"
+    )
+    print(f"{'file':<14}{'command':<8}{'size':>9}{'time':>9}{'memory':>9}{'growth':>8}{'page':>9}")
     misses = 0
-    for title, (make, expected) in _FILES.items():
-        per_span = []
-        for count in (most // 4, most):
-            with tempfile.TemporaryDirectory() as directory:
-                path = Path(directory, "traces.jsonl")
-                _write(path, make(count))
-                size = path.stat().st_size / 1e6
-                spans, found, seconds, memory = _audit(path)
-            if (spans, found) != (count, expected(count)):
-                sys.exit(f"{title}: {found} findings in {spans} spans, not {expected(count)} in {count}")
-            per_span.append(seconds / count * 1e6)
-            row = f"{title:<13}{count:>11,}{size:>6.0f} MB{seconds:>7.1f} s"
-            row += f"{per_span[-1]:>7.1f} us{memory:>6.0f} MB"
-            if count == most:
-                growth = per_span[1] / per_span[0]
-                is_met = growth <= MAX_GROWTH and memory < MAX_MEMORY_MB
-                misses += not is_met
-                row += f"{growth:>8.2f}  {'met' if is_met else 'MISSED'}"
-            print(row, flush=True)
+    for title in _FILES:
+        quarter, whole = _measure(title, most // 4), _measure(title, most)
+        for command, (size, seconds, memory, page) in whole.items():
+            growth = seconds / quarter[command][1] / 4
+            is_met = growth <= MAX_GROWTH and memory < MAX_MEMORY_MB and page < MAX_PAGE_MB
+            misses += not is_met
+            row = f"{title:<14}{command:<8}{size:>6.0f} MB{seconds:>7.1f} s{memory:>6.0f} MB{growth:>8.2f}"
+            row += f"{page:>6.2f} MB" if page else " " * 9
+            print(f"{row}  {'met' if is_met else 'MISSED'}", flush=True)
     return 1 if misses else 0
 
 

@@ -85,8 +85,8 @@ function showOverview() {
   byId("totals").append(
     total("Runs", data.runs, "", `${some(data.failures, "failure")}, ${some(data.cause_count, "cause")}`),
     total("Failed", data.failed_runs, "red", ofRuns(data.failed_runs)),
-    total("Succeeded over a hidden failure", data.hidden_failures, "amber", ofRuns(data.hidden_failures)),
-    total("Built on a failed hand-off", data.answers_on_failed_hand_offs, "amber",
+    total("Hid a failure", data.hidden_failures, "amber", ofRuns(data.hidden_failures)),
+    total("Hid a failed hand-off", data.answers_on_failed_hand_offs, "amber",
       ofRuns(data.answers_on_failed_hand_offs)),
   );
   const series = data.causes.slice(0, COLOURED).map((cause, rank) =>
@@ -171,6 +171,8 @@ function tree(id, chosenRank) {
   const length = Math.max(...trace.steps.map((step) => step.ms?.[1] ?? 0), 0.01);
   const root = { list: make("ul", "tree"), depth: 0 };
   const places = [];
+  // A reason that was only passed on is shown once, at its cause.
+  const causeReasons = new Set(trace.steps.filter((step) => "cause" in step).map((step) => step.reason));
   for (const step of trace.steps) {
     const above = places[step.parent] ?? root;
     const isCause = "cause" in step;
@@ -181,7 +183,7 @@ function tree(id, chosenRank) {
       step.outcome !== "success" && make("span", `tag ${step.outcome}`, step.outcome),
       isCause && make("span", "tag error", "cause"),
       step.fate && make("span", `tag ${step.fate}`, step.fate),
-      step.reason && make("span", "reason", step.reason));
+      (isCause || !causeReasons.has(step.reason)) && step.reason && make("span", "reason", step.reason));
     const marks = `${isCause ? "cause" : ""} ${isCause && step.cause === chosenRank ? "chosen" : ""}`;
     const row = make("div", `step ${step.outcome} ${marks}`, label, make("div", "track", bar),
       make("span", "number quiet", step.ms && duration(to - from)));
@@ -206,7 +208,7 @@ function causeDetail(rank, example) {
     return tab;
   });
   return [
-    title(...named(cause)),
+    title(...named(cause), cause.error_type !== "_OTHER" && make("small", "id", cause.error_type)),
     make("p", "reason", cause.reason),
     make("p", "quiet", cause.reason_varies && "Others in this group differ in ids or numbers."),
     make("dl", "facts",
@@ -216,8 +218,7 @@ function causeDetail(rank, example) {
       fact("Made good", number(cause.made_good)),
       fact("Users", cause.users > 0 && number(cause.users)),
       fact("First", time(cause.first)),
-      fact("Last", time(cause.last)),
-      fact("Error type", cause.error_type !== "_OTHER" && cause.error_type)),
+      fact("Last", time(cause.last))),
     cause.first && chart([{ rank, label: cause.name, bars: cause.bars }], "low"),
     make("h3", "", "Example traces"),
     make("nav", "examples", ...tabs),
