@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import re
 from array import array
@@ -193,6 +194,7 @@ def causes_in(steps: list[Span]) -> list[Cause[Span]]:
     return [Cause(each.step, each.run, each.made_good, hidden=False) for each in found]
 
 
+@functools.lru_cache(maxsize=4096)
 def pattern_of(reason: str) -> str:
     """A reason with a mark in place of each id and number."""
     pattern = _WORD.sub(lambda word: "#" if _ID.search(word[0]) else word[0], reason)

@@ -91,13 +91,17 @@ def _weight(span: Span) -> tuple[bool, bool]:
 
 def _parents_first(spans: list[Span]) -> list[Span]:
     """Clocks differ between processes, so a child can start before its parent. A cycle is cut at its top."""
-    placed: dict[Span, None] = {}
-    for span in spans:
-        path: dict[Span, None] = {}
-        while span is not None and span is not MISSING and span not in placed:
-            path[span] = None
-            if span.parent in path:
-                span.parent = None
+    ordered: list[Span] = []
+    # A set of visited spans would cost memory, so `parent_id` holds for now the span whose walk came by.
+    for start in spans:
+        span, path = start, []
+        while isinstance(span, Span) and span.parent_id is None:
+            span.parent_id = start
+            path.append(span)
             span = span.parent
-        placed.update(dict.fromkeys(reversed(path)))
-    return list(placed)
+        if path and isinstance(span, Span) and span.parent_id is start:
+            path[-1].parent = None
+        ordered += reversed(path)
+    for span in ordered:
+        span.parent_id = None
+    return ordered

@@ -34,6 +34,7 @@ The notice names the delegations that are `outstanding`:
 
 from __future__ import annotations
 
+import functools
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -275,7 +276,12 @@ class _Tree(Generic[W]):
 
 
 def _key(step: Work) -> str:
-    return "".join(words_of(specialist(step))) or specialist(step)
+    return _spelled_plainly(specialist(step))
+
+
+@functools.lru_cache(maxsize=1024)
+def _spelled_plainly(name: str) -> str:
+    return "".join(words_of(name)) or name
 
 
 def _severity(step: Work) -> int:
