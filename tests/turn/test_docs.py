@@ -5,6 +5,8 @@ import dataclasses
 import json
 import re
 
+import pytest
+
 import truespan
 
 from ..support.processes import ROOT, script
@@ -52,3 +54,13 @@ def test_the_pool_example_brings_a_workers_failure_back():
         block("pool.submit"),
     )
     assert (result.stdout, result.stderr) == (failure_notice("checker", "no sources") + "\n", "")
+
+
+def test_the_assertion_passes_over_a_retry_and_shows_the_tree_for_a_hidden_failure():
+    names = {"truespan": truespan, "question": QUESTION, "agent": lead(ask("bad"), ask("good"), "Fine.")}
+    exec(block("def test_the_lead_hides_nothing"), names)
+    names["test_the_lead_hides_nothing"]()
+
+    names["agent"] = lead(ask("bad"), "Fine.")
+    with pytest.raises(AssertionError, match=r"(?s)^run lead  success.*\(hidden failure\)"):
+        names["test_the_lead_hides_nothing"]()

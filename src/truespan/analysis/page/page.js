@@ -104,7 +104,11 @@ function showOverview() {
 function fill(id, rows, note, limit = FIRST_ROWS) {
   byId(id).hidden = !rows.length;
   byId(id).tBodies[0].replaceChildren(...rows.slice(0, limit));
-  for (const row of rows) row.onclick = () => getSelection().isCollapsed && location.assign(row.querySelector("a").href);
+  for (const row of rows) {
+    row.onclick = (event) => {
+      if (!event.target.closest("a") && getSelection().isCollapsed) location.assign(row.querySelector("a").href);
+    };
+  }
   byId(`${id}-note`).replaceChildren(note);
   if (rows.length > limit) {
     const more = make("button", "more", `Show ${number(rows.length - limit)} more`);
@@ -247,7 +251,9 @@ function showPanel() {
 for (const kind of new Set(data.causes.map((cause) => cause.kind))) byId("kind").add(new Option(kindName(kind), kind));
 byId("kind").onchange = byId("search").oninput = () => showCauses();
 byId("answer-search").oninput = showAnswers;
-byId("panel").onclick = (event) => event.target === byId("panel") && byId("panel").close();
+byId("panel").onclick = (event) => {
+  if (event.target === byId("panel")) byId("panel").close(); // a click on the backdrop
+};
 byId("panel").onclose = () => {
   if (location.hash && !byId("panel").open) history.pushState(null, "", location.href.split("#")[0]);
 };
