@@ -205,3 +205,13 @@ def test_a_downstream_that_raises_is_logged_once(caplog):
 def test_an_exporter_in_place_of_a_processor_is_refused():
     with pytest.raises(TypeError, match="wrap an exporter in BatchSpanProcessor"):
         DelegationSpanProcessor(InMemorySpanExporter())
+
+
+def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_together(pipeline):
+    run = pipeline.start("run")
+    tool = pipeline.start("tool", None, pipeline.start("node", None, run))
+    run.set_attributes(RUN)
+    tool.set_attributes(TOOL)
+    fail(run)
+
+    assert pipeline.names == ["tool", "run"] and outcome(pipeline.spans["tool"]) == "error"

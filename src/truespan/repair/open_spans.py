@@ -43,9 +43,16 @@ class OpenSpans:
     def entry_of(self, span: Any) -> OpenSpan:
         """A listed span's entry, which it gets now if it had no need of one."""
         entry: OpenSpan | None = getattr(span, TAG, None)
-        return entry or OpenSpan(
-            span, Context(), _outlets_of(span) or (self.outlet,), self._above(span, None)
-        )
+        if entry is None:
+            entry = OpenSpan(span, Context(), _outlets_of(span) or (self.outlet,), self._above(span, None))
+            entry.was_only_listed = True
+        return entry
+
+    def enter_trace(self, trace_id: int) -> None:
+        """Give entries to a trace's spans, since some may be beneath a span that had none as they started."""
+        for span in self.by_id.copy().values():
+            if span.context.trace_id == trace_id:
+                self.entry_of(span)
 
     def entries(self) -> list[OpenSpan]:
         """Oldest first."""
@@ -72,6 +79,7 @@ class OpenSpan:
     # The exception that was being handled as the span started, which so says nothing of its end.
     in_flight: BaseException | None = None
     may_be_step = True
+    was_only_listed = False
     step: Any = None
     observed: ObservedSpan | None = None
     # The nearest step among the ended spans on the way to `parent`, which is the nearest open span above.
