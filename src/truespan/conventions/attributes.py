@@ -91,6 +91,8 @@ OUTPUT_MESSAGES = "gen_ai.output.messages"
 SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"
 TOOL_DEFINITIONS = "gen_ai.tool.definitions"
 DOCUMENTS = "gen_ai.retrieval.documents"
+# Phoenix's own names, for the first documents of a retrieval that has no ids or no scores.
+DOCUMENT_TEXTS = tuple(f"retrieval.documents.{index}.document.content" for index in range(20))
 # Phoenix draws an agent's question and answer from these two.
 INPUT_VALUE, OUTPUT_VALUE = "input.value", "output.value"
 
@@ -116,7 +118,7 @@ BY_KIND = {
 
 # Their values come from `core.content`, redacted and capped. Any other text is capped as a name is.
 CONTENT = frozenset(
-    {SYSTEM_INSTRUCTIONS, TOOL_DEFINITIONS, DOCUMENTS, INPUT_VALUE, OUTPUT_VALUE}
+    {SYSTEM_INSTRUCTIONS, TOOL_DEFINITIONS, DOCUMENTS, *DOCUMENT_TEXTS, INPUT_VALUE, OUTPUT_VALUE}
     | {key for names in BY_KIND.values() for key in (names.input, names.output)}
 )
 # Free text that is exported with capture off, and so goes through `redact` as it is written.

@@ -60,7 +60,8 @@ class OpenSpans:
 
     def _above(self, span: Any, current: Any) -> OpenSpan | None:
         parent = span.parent
-        if parent is None or parent.is_remote:
+        # An MCP server in this process takes its parent from the request, as any other does.
+        if parent is None or (parent.is_remote and "mcp.method.name" not in sdk.attributes_of(span)):
             return None
         if (live := self.by_id.get(parent.span_id)) is not None:
             return self.entry_of(live)
