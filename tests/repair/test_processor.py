@@ -207,7 +207,10 @@ def test_an_exporter_in_place_of_a_processor_is_refused():
         DelegationSpanProcessor(InMemorySpanExporter())
 
 
-def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_together(pipeline):
+@pytest.mark.parametrize("earlier_spans", [0, 1])
+def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_together(pipeline, earlier_spans):
+    for _ in range(earlier_spans):  # after which the scope's spans are only listed
+        pipeline.start("earlier")
     run = pipeline.start("run")
     tool = pipeline.start("tool", None, pipeline.start("node", None, run))
     run.set_attributes(RUN)

@@ -48,11 +48,12 @@ class OpenSpans:
             entry.was_only_listed = True
         return entry
 
-    def enter_trace(self, trace_id: int) -> None:
-        """Give entries to a trace's spans, since some may be beneath a span that had none as they started."""
-        for span in self.by_id.copy().values():
-            if span.context.trace_id == trace_id:
-                self.entry_of(span)
+    def enter_beneath(self, ended: OpenSpan) -> None:
+        """Give entries to the spans beneath one that had none when they started."""
+        found = {ended.span.context.span_id: ended}
+        for key, span in self.by_id.copy().items():
+            if span.parent is not None and (parent := found.get(span.parent.span_id)) is not None:
+                found[key] = getattr(span, TAG, None) or OpenSpan(span, Context(), _outlets_of(span), parent)
 
     def entries(self) -> list[OpenSpan]:
         """Oldest first."""

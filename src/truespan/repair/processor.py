@@ -144,8 +144,13 @@ class DelegationSpanProcessor(SpanProcessor):
             elif hasattr(live, TAG) or not ROLE_KEYS.isdisjoint(attributes_of(span)):
                 entry = self._index.entry_of(live)
                 entry.recognise(span)
-                if entry.was_only_listed and entry.step and (not span.status.is_ok or exc_info()[1]):
-                    self._index.enter_trace(span.context.trace_id)
+                if (
+                    entry.was_only_listed
+                    and entry.span
+                    and entry.step
+                    and (not span.status.is_ok or exc_info()[1])
+                ):
+                    self._index.enter_beneath(entry)
                 is_taken = entry.observed is not None
                 (self._observed_ended if is_taken else self._other_ended)(entry, span)
         except Exception as error:

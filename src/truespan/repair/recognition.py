@@ -79,7 +79,7 @@ def observe(
     if step.is_counted:
         sampling.warn_if_sampled()
         if (owner := step.owner()) is not None:
-            for held in owner.observed:
+            for held in owner.observed[1:]:
                 held.release()  # the agent goes on, so its end will say nothing of that span
     _attach(observed, record)
     live.begin(step)
