@@ -184,7 +184,7 @@ def _team_ends(step: TrackedStep, event: Any) -> None:
     state, passing = event.source.state, sys.exc_info()[1]
     status = (getattr(state, "completion_status", None) or state.status).name
     if status == "EXECUTING":
-        step.report(passing and _verdict_of_leaving(passing))
+        step.report(None if passing is None else _verdict_of_leaving(passing))
     elif status == "INTERRUPTED":
         _pause(step, event.source._interrupt_state.interrupts.values())
         step.report(INTERRUPTED)

@@ -5,14 +5,16 @@ import contextlib
 import sys
 
 from google.adk import Workflow
-from google.adk.agents import BaseAgent, LlmAgent, ParallelAgent, SequentialAgent
+from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.agents.run_config import RunConfig, StreamingMode
 from google.adk.events import Event, RequestInput
 from google.adk.models.base_llm import BaseLlm
 from google.adk.models.llm_response import LlmResponse
+from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import FunctionTool
+from google.adk.tools import FunctionTool, exit_loop
 from google.adk.tools.agent_tool import AgentTool
+from google.adk.workflow import RetryConfig, node
 from google.genai import types
 from pydantic import BaseModel
 
@@ -277,6 +279,19 @@ def workflow(mode):
     return team(mode, says())
 
 
+@scenario(expect=Expected({TEAM: OK, WRITER: OK, "tool exit_loop": OK}))
+def loop_is_left(mode):
+    writer = agent("writer", calls("exit_loop"), tools=[exit_loop])
+    return run(LoopAgent(name="team", sub_agents=[writer], max_iterations=2))
+
+
+@scenario(expect=Expected({TEAM: OK, WRITER: OK}))
+def graph_node_is_retried(mode):
+    retry = RetryConfig(max_attempts=2, initial_delay=0)
+    fetch = node(lookup_that(ConnectionError(DOWN), "gold"), retry_config=retry)
+    return run(Workflow(name="team", edges=[("START", fetch, agent("writer", says()))]))
+
+
 # Tools and models that fail
 
 
@@ -416,6 +431,20 @@ def run_times_out_in_delegation(mode):
     if mode == "single_turn":
         return hang.time_out(run(agent("lead", asks(), sub_agents=[hanging_researcher(hang, mode=mode)])))
     return hang.time_out(run(lead_of(hanging_researcher(hang)), mode))
+
+
+@scenario(expect=Expected({LEAD: CANCELLED}, raises=True))
+def run_times_out_between_events(mode):
+    hang = Hang()
+
+    class SlowPlugin(BasePlugin):
+        async def on_event_callback(self, **event):
+            if not hang.started.is_set():
+                await hang.forever()
+
+    session = Session(agent("lead", calls("send"), tools=[send]))
+    session.runner.plugin_manager.register_plugin(SlowPlugin("slow"))
+    return hang.time_out(session.ask())
 
 
 @scenario(expect=Expected({LEAD: CANCELLED, LOOKUP: CANCELLED}))
