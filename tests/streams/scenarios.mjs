@@ -4,7 +4,8 @@ import { ChatPromptTemplate } from "@langchain/core/prompts";
 import { StringOutputParser } from "@langchain/core/output_parsers";
 import { Command, MemorySaver, MessagesAnnotation, START, StateGraph, interrupt } from "@langchain/langgraph";
 import { createReactAgent } from "@langchain/langgraph/prebuilt";
-import { ToolMessage, createAgent, createMiddleware, tool } from "langchain";
+import { AIMessage, ToolMessage, createAgent, createMiddleware, tool } from "langchain";
+import { modelCallLimitMiddleware, modelRetryMiddleware, toolCallLimitMiddleware } from "langchain";
 import { z } from "zod";
 
 import { ScriptedModel, call } from "./model.mjs";
@@ -27,6 +28,8 @@ const researcher = (ms) => agent("researcher", [search(ms)], [call("search")]);
 const analyst = () => agent("analyst", [], [new Error("model overloaded")]);
 // With any such middleware, a tool's exception ends the run.
 const strict = { middleware: [createMiddleware({ name: "strict", wrapToolCall: (request, next) => next(request) })] };
+const retrying = { middleware: [modelRetryMiddleware({ maxRetries: 1, initialDelayMs: 0 })] };
+const overloaded = () => new Error("model overloaded");
 const print = (graph, input = QUESTION, config = {}) => printEvents(graph, input, config).catch(() => {});
 
 async function printPlainly(graph) {
@@ -93,6 +96,43 @@ const scenarios = {
         configurable: { thread_id: "conversation-8" },
       }),
     ]),
+
+  retries_run_out: () => {
+    const inner = agent("analyst", [], [overloaded(), overloaded()], retrying);
+    return print(agent("lead", [asTool("ask", inner)], [call("ask")]));
+  },
+
+  a_retry_works: () => print(agent("lead", [], [overloaded()], retrying)),
+
+  model_call_limit: () => {
+    const middleware = [modelCallLimitMiddleware({ runLimit: 1, exitBehavior: "end" })];
+    return print(agent("lead", [search()], [call("search")], { middleware }));
+  },
+
+  tool_call_limit: () => {
+    const middleware = [toolCallLimitMiddleware({ runLimit: 1, exitBehavior: "end" })];
+    return print(agent("lead", [search()], [call("search"), call("search")], { middleware }));
+  },
+
+  ended_on_purpose: () => {
+    const hook = () => ({ messages: [new AIMessage("Closed today.")], jumpTo: "end" });
+    const middleware = [createMiddleware({ name: "hours", afterModel: { canJumpTo: ["end"], hook } })];
+    return print(agent("lead", [search()], [call("search")], { middleware }));
+  },
+
+  withheld_reply: () => {
+    const model = new ScriptedModel();
+    const message = new AIMessage({ content: "", response_metadata: { finish_reason: "content_filter" } });
+    model._generate = async () => ({ generations: [{ text: "", message }] });
+    return print(createAgent({ name: "lead", tools: [], model }));
+  },
+
+  answers_after_its_last_tool_fails: () => {
+    const last = Object.assign(failing("fetch_report"), { returnDirect: true });
+    return print(agent("lead", [last], [call("fetch_report")]));
+  },
+
+  last_tool_works: () => print(agent("lead", [Object.assign(search(), { returnDirect: true })], [call("search")])),
 
   plain_chain: () => {
     const prompt = ChatPromptTemplate.fromMessages([["user", "{question}"]]);

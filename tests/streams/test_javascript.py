@@ -70,6 +70,39 @@ run lead success
 run lead success
   tool fetch_report error
 """,
+    "retries_run_out": """
+run lead success
+  tool ask error
+    delegation analyst error
+      model ScriptedModel error
+      model ScriptedModel error
+""",
+    "a_retry_works": """
+run lead success
+  model ScriptedModel unknown
+""",
+    "model_call_limit": """
+run lead error
+  tool search success
+""",
+    "tool_call_limit": """
+run lead error
+  tool search success
+  tool search error
+""",
+    "ended_on_purpose": "run lead success",
+    "withheld_reply": """
+run lead error
+  model ScriptedModel error
+""",
+    "answers_after_its_last_tool_fails": """
+run lead success
+  tool fetch_report error
+""",
+    "last_tool_works": """
+run lead success
+  tool search success
+""",
     "plain_chain": "run answer success",
 }
 RECORDED = [path.name.removeprefix("js-").removesuffix(".jsonl.gz") for path in sorted(FIXTURES.glob("js-*"))]

@@ -164,6 +164,15 @@ def test_a_pause_shows_in_any_stream_mode_that_has_updates(mode, subgraphs):
         assert translated(events).tree() == ["run lead interrupted"]
 
 
+@needs_error_events
+def test_a_pause_that_the_stream_mode_hides_is_no_success():
+    options = {"checkpointer": InMemorySaver(), "interrupt_before": ["tools"]}
+    lead = cast.agent("lead", [cast.search()], cast.call("search"), **options)
+
+    for events in recorded(lambda run: run(lead, config=THREAD), stream_mode="custom").values():
+        assert translated(events).tree() == ["run lead unknown"]
+
+
 def test_retrievers_and_plain_models_are_steps():
     class Library(BaseRetriever):
         def _get_relevant_documents(self, query, *, run_manager):

@@ -26,6 +26,7 @@ TREES = {
         "      tool send_email interrupted",
     ],
     "stops": ["run lead interrupted"],
+    "stops_without_updates": ["run lead unknown"],
 }
 
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from ..conventions import attributes as attr
 from ..conventions.decoding import result_of, revived, verdict_of_error
-from ..conventions.langchain import markers, messages
+from ..conventions.langchain import graphs, markers, messages
 from ..core import settings
-from ..core.outcomes import SUCCESS, ForcedEnd, Kind, Outcome, Verdict, failure, lost
+from ..core.outcomes import SUCCESS, UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, failure, lost
 from ..core.results import is_tool_message
 from ..core.values import field
-from ..integrations.langchain.runs import RunRecord
+from ..integrations.langchain.runs import GraphRecord, RunRecord
 from ..integrations.langchain.tree import RunTree, has_node_tag
 from .langchain_js import ParentFinder
 from .reader import MAX_OPEN_RUNS, BadEvent, Event, Reader, Recent, UnknownType
@@ -157,7 +157,7 @@ class LangChainReader(Reader):
         if verdict is not None:
             self._tree.raised(run_id, verdict)
         elif run_type == "chain":
-            self._tree.chain_ended(run_id, revived(output) if self._tree.reads_output(run) else None)
+            self._chain_returned(run, revived(output) if self._tree.reads_output(run) else None)
         elif run_type == "tool":
             self._tool_returned(run, _result(output))
         elif run_type == "model":
@@ -165,6 +165,13 @@ class LangChainReader(Reader):
         else:
             documents = _mapping(output).get("documents", output)
             self._tree.retrieval_ended(run_id, _documents(documents))
+
+    def _chain_returned(self, run: RunRecord, output: Any) -> None:
+        if run.is_graph and run.graph is not None and _stopped_before_its_tools(run.graph):
+            return self._tree.raised(run.id, UNKNOWN)
+        if type(output) is dict and "jumpTo" in output and not run.name.endswith(".after_agent"):
+            output = {**output, "jump_to": output["jumpTo"]}  # JavaScript's spelling
+        self._tree.chain_ended(run.id, output)
 
     def _verdict(self, run: RunRecord, error: object) -> Verdict:
         """An empty error is the `str` of a cancellation or of `TimeoutError()`.
@@ -307,6 +314,16 @@ def _mapping(value: object) -> dict[str, Any]:
 
 def _text(value: object) -> str | None:
     return value if type(value) is str else None
+
+
+def _stopped_before_its_tools(graph: GraphRecord) -> bool:
+    """A loop that asked for tools and ran none has no answer. It paused, if in a mode that hides that."""
+    return (
+        graph.step.is_loop
+        and not (graph.paused or graph.has_gaps or graph.step.unanswered)
+        and graph.last_node in graphs.MODEL_NODES
+        and any(not call.started and call.id in graph.calls for call in graph.asked)
+    )
 
 
 def _shows_pause(chunk: object) -> bool:
