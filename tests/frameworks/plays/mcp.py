@@ -8,7 +8,7 @@ from ..cast import DOWN, NOT_FOUND, scenario
 from ..expected import CANCELLED, LEAD, OK, PAUSED, SEND, Expected, error
 from . import _servers
 from ._mcp import call, call_and_cancel, call_in_tool, ends, stdio_server
-from ._mcp_server import trace_alone  # noqa: F401
+from ._mcp_server import trace_alone, version_2  # noqa: F401
 
 ENVIRONMENT = "mcp"
 REQUESTS = {"tool lookup": ("MCP send tools/call",)}
@@ -47,6 +47,12 @@ def result_mentions_errors(mode):
 @scenario("http", "session", expect=ends(error(NOT_FOUND, "tool_error")))
 def is_error(mode):
     return ask(mode, "fail")
+
+
+@scenario("memory", expect=ends(error(NOT_FOUND)))
+async def server_in_the_same_process(mode):
+    async with Client(version_2(), mode="legacy") as client:
+        return await call(client, "fail")
 
 
 @scenario("http", expect=ends(error(DOWN)))
