@@ -257,15 +257,16 @@ def _verdict(span: SpanRecord, role: Role | None, entry: Entry) -> Verdict:
         and (cut_off := verdict_of_cut_off(span, record_of(above)))
     ):
         return cut_off
+    return shown_verdict(span, role, entry.in_flight) or verdict_without_evidence(span, role)
+
+
+def shown_verdict(span: SpanRecord, role: Role | None, earlier: BaseException | None) -> Verdict | None:
+    """By a span's status and evidence, or else by an exception that is in flight now and was not earlier."""
     if (verdict := verdict_of_span(span, role)) is not None:
         return verdict
-    passing = sys.exc_info()[1]
-    if (
-        passing is not None
-        and passing is not entry.in_flight
-        and (span.status != "OK" or dialect.ok_when_cancelled)
-    ):
+    passing, dialect = sys.exc_info()[1], dialect_of(span.scope)
+    if passing is not None and passing is not earlier and (span.status != "OK" or dialect.ok_when_cancelled):
         is_group = hasattr(passing, "exceptions") and not isinstance(passing, Exception)
         if is_group or outcome_of_exception(passing) is not Outcome.ERROR:
             return verdict_of_exception(passing)
-    return verdict_without_evidence(span, role)
+    return None

@@ -15,13 +15,13 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import ROLE_KEYS, dialect_of
+from ..conventions.dialects import ROLE_KEYS, dialect_of, role_of
 from ..conventions.span_record import record_of, scope_of
 from ..conventions.verdicts import stated_verdict
 from ..core import guard, settings, timer
 from ..core.forks import after_fork
 from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
-from ..core.outcomes import ForcedEnd, Kind, Verdict, inherited, lost
+from ..core.outcomes import ForcedEnd, Kind, Outcome, Verdict, inherited, lost
 from ..runtime.ambient import STEP, claim
 from ..spans import sdk
 from ..spans.copies import late_record
@@ -30,6 +30,7 @@ from ..spans.redaction import redacted_content
 from ..spans.sdk import attributes_of
 from ..spans.step import TAG
 from .amending import ended_copy
+from .observed import shown_verdict
 from .open_spans import OpenSpan, OpenSpans
 from .reentry import Helpers
 
@@ -228,8 +229,13 @@ class DelegationSpanProcessor(SpanProcessor):
             return False
         live = self._forced.pop(key, None)
         if live is not None:
-            verdict = stated_verdict(record_of(span))
-            self._pass_on(late_record(redacted_content(span) if settings.current.redact else span, verdict))
+            record = record_of(span)
+            verdict = shown_verdict(record, role_of(record.attributes, record.scope, record.name), None)
+            verdict = verdict or stated_verdict(record)
+            if verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED):  # which is no news
+                self._pass_on(
+                    late_record(redacted_content(span) if settings.current.redact else span, verdict)
+                )
             if (step := getattr(live, TAG).step) is not None:
                 step.finish(verdict, span.end_time)
         return live is not None or key in self._inherited

@@ -1,0 +1,96 @@
+"""The kit, through the manual's own example of a new framework."""
+
+import importlib
+import inspect
+import re
+import sys
+import types
+
+import pytest
+import wrapt
+
+import truespan
+from truespan.runtime.integration import Integration
+from truespan.runtime.registry import INTEGRATIONS
+
+from ..support.processes import ROOT
+
+FRAMEWORK = """
+from types import SimpleNamespace
+
+class Tool(SimpleNamespace):
+    def call(self, **arguments):
+        return self.function(**arguments)
+
+class Agent(SimpleNamespace):
+    def run(self, question):
+        for tool in self.tools:
+            tool.call()
+        return SimpleNamespace(text="Fine.", stopped_early=not self.tools)
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    row, source = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    module = types.ModuleType("truespan.integrations.tinyloop")
+    module.__package__ = "truespan.integrations"
+    exec(source, vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(INTEGRATIONS, "tinyloop", eval(row, {"Integration": Integration}))
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def install(version="1.2"):
+        (tmp_path / "tinyloop.py").write_text(FRAMEWORK)
+        (tmp_path / "tinyloop-1.dist-info").mkdir()
+        (tmp_path / "tinyloop-1.dist-info/METADATA").write_text(f"Name: tinyloop\nVersion: {version}\n")
+        importlib.invalidate_caches()
+
+    yield install
+    truespan.uninstrument()
+    sys.modules.pop("tinyloop", None)
+
+
+def play():
+    tinyloop = importlib.import_module("tinyloop")
+    scout = tinyloop.Agent(name="scout", tools=[])
+    ask = tinyloop.Tool(name="ask", function=lambda: scout.run("Go").text)
+    return tinyloop.Agent(name="lead", tools=[ask]).run("Go").text
+
+
+def test_the_manuals_example_loads_on_import_and_tells_the_truth(install, traces):
+    install()
+    with truespan.watch() as turn:
+        answer = play()
+
+    assert traces.tree() == ["run lead success", "  tool ask error", "    delegation scout error"]
+    assert "scout could not finish (it ran out of turns)" in turn.annotate(answer)
+    assert str(inspect.signature(sys.modules["tinyloop"].Agent.run)) == "(self, question)"
+
+
+def test_a_version_that_is_too_old_is_named_and_left_alone(install, traces, caplog):
+    install("0.9.3")
+
+    assert play() == "Fine." and not traces.spans
+    assert "tinyloop 0.9.3 is too old to be traced; install 'tinyloop>=1.0'" in caplog.text
+
+
+def test_an_integration_can_be_switched_off_by_name(install, traces):
+    install()
+    play()
+    truespan.instrument(disabled_integrations=["tinyloop"])
+    traces.exporter.clear()
+    with truespan.watch() as turn:
+        play()
+
+    assert not traces.spans and not turn.steps
+
+
+def test_undoing_leaves_someone_elses_later_wrapper_in_place(install, traces):
+    install()
+    tinyloop, heard = importlib.import_module("tinyloop"), []
+    wrapt.wrap_function_wrapper(tinyloop, "Tool.call", lambda f, _, a, k: heard.append(1) or f(*a, **k))
+    truespan.uninstrument()
+
+    assert play() == "Fine." and heard == [1] and not traces.spans
+    assert type(vars(tinyloop.Agent)["run"]) is types.FunctionType
