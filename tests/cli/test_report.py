@@ -6,8 +6,6 @@ import pytest
 
 import truespan
 from truespan.analysis import report as reports
-from truespan.analysis import spans as kept
-from truespan.conventions.dialects import Dialect
 from truespan.core.causes import causes
 from truespan.export.otlp_json import request_line
 
@@ -192,8 +190,7 @@ def test_a_workflow_fails_with_its_agent_which_is_no_delegation(report, command)
 
 
 @pytest.mark.parametrize("recovers", [False, True])
-def test_a_loop_whose_last_model_call_failed_has_not_answered(report, command, monkeypatch, recovers):
-    monkeypatch.setattr(kept, "dialect_of", lambda scope: Dialect("a framework", loops=True))
+def test_a_loop_whose_last_model_call_failed_has_not_answered(report, command, recovers):
     spans = [
         span("invoke_agent lead", 1, 0, AGENT),
         span("ask", 2, 1, TOOL, until=9),
@@ -201,8 +198,10 @@ def test_a_loop_whose_last_model_call_failed_has_not_answered(report, command, m
         span("large", 4, 3, MODEL | {"gen_ai.response.finish_reasons": "content_filter"}),
         *[span("large", 5, 3, MODEL)] * recovers,
     ]
-    found = report(*spans)
-    shown_as_healthy = json.loads(command("audit", request(*spans), "--json")[1])["findings"]
+    found = report(*spans, scope="pydantic-ai")
+    shown_as_healthy = json.loads(command("audit", request(*spans, scope="pydantic-ai"), "--json")[1])[
+        "findings"
+    ]
     names = {each["name"] for each in shown_as_healthy["failures_shown_as_healthy"]["by_name"]}
 
     assert (ranked(found), len(found["answers"])) == (["1 model large"], 0 if recovers else 1)
@@ -287,3 +286,17 @@ def test_endless_reasons_and_names_are_bounded_and_still_counted(report, monkeyp
     found = report(*(span(f"tool-{n}", n, 0, TOOL, "down") for n in range(1, 11)))
 
     assert ranked(found)[0] == "6 tool (other names)" and len(found["causes"]) == 5
+
+
+def test_a_graph_that_runs_inside_a_tool_is_a_sub_agent(report):
+    def in_task(task):
+        return CHAIN | {"metadata": json.dumps({"langgraph_checkpoint_ns": task})}
+
+    found = report(
+        span("lead", 1, 0, CHAIN, code=1),
+        span("ask", 2, 1, {"openinference.span.kind": "TOOL"}, until=9, code=1),
+        span("researcher", 3, 2, in_task("tools:1"), "no plan", until=8),
+        span("plan", 4, 3, in_task("tools:1|plan:2"), "no plan"),
+        scope="openinference.instrumentation.langchain",
+    )
+    assert (ranked(found), len(found["answers"])) == (["1 delegation researcher"], 1)

@@ -43,6 +43,8 @@ class Details(NamedTuple):
     user: str | None
     conversation: str | None
     call_id: str | None
+    # For a chain: the task of a graph that it runs in.
+    task: str | None
     # What a command keeps for itself.
     extra: Any
 
@@ -112,20 +114,22 @@ def fields_of(span: SpanRecord, extra: object = None) -> tuple[Any, ...]:
     attributes = span.attributes
     role = None if attr.RECORD in attributes else role_of(attributes, span.scope, span.name)
     kind, name, verdict, flags = Kind.PLUMBING, span.name, UNKNOWN, 0
-    target = call_id = None
+    target = call_id = task = None
     if role is not None:
         kind = role if isinstance(role, Kind) else Kind.PLUMBING
         name = (role is Kind.NODE and _text(span, (attr.NODE_NAME,))) or evidence.step_name(span, role)
         said = evidence.verdict_of_span(span, role)
         verdict = said or (evidence.verdict_without_evidence(span, role) if _has_ended(span) else UNKNOWN)
         flags = _flags(span, kind) | IS_CHAIN * (role == CHAIN)
+    if role == CHAIN and (read_task := dialect_of(span.scope).graph_task):
+        task = read_task(attributes)
     if kind is Kind.TOOL:
         target, call_id = _text(span, (attr.TARGET, attr.TRANSFER_TARGET)), _text(span, (attr.CALL_ID,))
     return (
         *(kind.value, name_of(name), _time(span.start_ns), _time(span.end_ns)),
         (verdict.outcome.value, verdict.reason, verdict.error_type, _text(span, (attr.FORCED_END,))),
         target,
-        (flags, span.scope, _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, extra),
+        (flags, span.scope, _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, task, extra),
     )
 
 

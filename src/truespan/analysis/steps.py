@@ -8,6 +8,7 @@
 | is a tool or agent in one of the same name, from another      | the same call again                      |
 | scope; or an agent and its workflow, of the same name         |                                          |
 | is an outermost chain that holds steps                        | a run                                    |
+| is a chain whose children run in other tasks of a graph       | an agent                                 |
 | is any other chain, plumbing, a record, or of no dialect      | no step                                  |
 | is any other agent, tool, model call or retrieval             | a step                                   |
 """
@@ -51,6 +52,10 @@ def find_steps(spans: list[Span]) -> Found:
     for span in spans if has_ours else ():
         if not span.flags & HAS_KIND and dialect_of(span.details.scope).shadowed_by:
             span.kind = Kind.PLUMBING  # an integration of ours wrote the step for this call
+    for span in () if has_ours else spans:
+        chain, task = span.parent, span.details.task
+        if task and isinstance(chain, Span) and chain.flags & IS_CHAIN and chain.details.task != task:
+            chain.kind = Kind.RUN
     _mark_chains_that_are_runs(spans)
     replies: dict[Span | None, Span] = {}
     for span in spans:
