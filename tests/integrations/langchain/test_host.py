@@ -47,3 +47,37 @@ def test_the_applications_event_stream_is_unchanged(name):
     # On Python 3.10, an agent's model calls do not all reach its stream.
     calls = 4 if name == "agents" else len(starts)
     assert len([span for span in traces.spans if span.attributes["truespan.kind"] == "model"]) == calls > 0
+
+
+def spy(touched):
+    """Like a lazy query: any use of it is work that the application did not ask for."""
+
+    def use(name):
+        def method(self, *args):
+            touched.append(name)
+            raise RuntimeError(name)
+
+        return method
+
+    names = ("repr", "str", "eq", "bool", "len", "iter", "getattr", "contains")
+    members = {f"__{name}__": use(name) for name in names}
+    return type("Rows", (), {**members, "content": property(use("content")), "type": property(use("type"))})()
+
+
+SHAPES = {
+    "bare": lambda value: value,
+    "in a list": lambda value: [value],
+    "in a dict": lambda value: {"type": value, "content": value, "messages": [value]},
+    "like a message": lambda value: {"type": value, "tool_call_id": "c1", "status": value, "role": value},
+    "like a command": lambda value: {"goto": value, "graph": value, "update": value},
+    "like a reply": lambda value: {"messages": [{"type": "ai", "tool_calls": value}]},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_none_of_a_results_code_runs(traces, shape):
+    touched = []
+    result = SHAPES[shape](spy(touched))
+
+    assert cast.make_tool("orders", lambda: result).invoke({}) is result
+    assert traces.tree() == ["tool orders success"] and not touched

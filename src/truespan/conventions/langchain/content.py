@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
 from ...core.content import Message, captured_list, captured_messages
 from ...core.values import field, fields, stored_fields
+from .. import attributes as attr
 from . import messages, models
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "developer": "system"}
@@ -32,8 +34,14 @@ def tool_definitions(tools: Sequence[object]) -> str:
     return captured_list(definition for tool in tools for definition in _definitions(tool))
 
 
-def documents(found: Sequence[object]) -> str:
-    return captured_list(map(_document, found))
+def documents(found: Sequence[object]) -> dict[str, Any]:
+    """Phoenix drops a list in which a document has no id or score, so their texts also go under its names."""
+    text = captured_list(map(_document, found))
+    kept = json.loads(text)
+    if all("id" in each and "score" in each for each in kept):
+        return {attr.DOCUMENTS: text}
+    texts = (each.get("content") for each in kept)
+    return {attr.DOCUMENTS: text, **dict(zip(attr.DOCUMENT_TEXTS, texts, strict=False))}
 
 
 def _role(message: object) -> str:

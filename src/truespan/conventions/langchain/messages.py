@@ -40,7 +40,7 @@ def tool_messages(output: Any, depth: int = _MAX_DEPTH) -> list[Any]:
                 found += tool_messages(item, depth - 1)
             elif (answer := _as_answer(item)) is not None:
                 found.append(answer)
-            elif not is_word((read := stored_fields(item))("type"), "ai") or read("tool_calls"):
+            elif not is_word(stored_fields(item)("type"), "ai") or tool_calls(item):
                 break  # all before this belongs to earlier calls
     elif is_command(output):
         return tool_messages(_update(field(output, "update")), depth - 1)

@@ -29,6 +29,8 @@ class CallScope(StepScope):
 
     step = None
     runs: tuple[RunRecord, ...] = ()
+    # For a graph: its config's `configurable`, which newer versions no longer copy into the metadata.
+    configurable: dict[str, Any] | None = None
 
     def __init__(self, kind: Kind, instance: Any = None, call_id: str | None = None) -> None:
         self.kind = kind

@@ -2,7 +2,7 @@
 
 | The loop                                      | Is known by                                  |
 |-----------------------------------------------|----------------------------------------------|
-| hit a middleware's limit on calls             | that middleware's jump to the end            |
+| hit a middleware's limit on calls             | that middleware's jump to the end, or mark   |
 | ran out of steps, iterations or time          | a fixed sentence that the model did not say  |
 | spent its retries on replies that it rejected | a fixed sentence that the model did not say  |
 | stopped at a call that did not parse          | no tool and no model ran after that reply    |
@@ -25,6 +25,8 @@ from .starts import Starter
 _LIMITS = ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
 # For a subclass, whose node has another name.
 _LIMIT_REACHED = re.compile(r"Model call limits exceeded: |(?:Tool|'.*' tool) call limit reached: ")
+# deepagents' profile for Nemotron models marks the reply that it gives in place of the model's.
+_PROFILE_BUDGET = "nemotron_progress_budget_reason"
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 _EXECUTOR_STOPPED = (
     "Agent stopped due to iteration limit or time limit.",
@@ -51,6 +53,8 @@ def _model_node_returned(starter: Starter, graph: GraphRecord, update: dict[str,
     if text == _OUT_OF_STEPS and graph.said != text:
         graph.calls.clear()
         graph.step.out_of_budget("the agent ran out of steps before it could answer")
+    elif text != graph.said and (spent := field(field(last, "response_metadata"), _PROFILE_BUDGET)):
+        graph.step.out_of_budget(f"the agent was stopped after {spent}")
     elif graph.step.unanswered is not None:
         if field(last, "id") in graph.reply_ids:
             graph.step.answered()  # the call that failed came after this reply, and was middleware's own

@@ -70,6 +70,8 @@ class CallbackHandler(BaseCallbackHandler):
         if scope is not None and (scope.runs or scope.kind not in _CHAINS):
             scope = None
         parent_id = getattr(parent_run_id, "int", parent_run_id)
+        if parent_id is None and scope is not None and scope.configurable:
+            metadata = {**scope.configurable, **(metadata or _NOTHING)}
         run = tree.chain_started(
             getattr(run_id, "int", run_id),
             parent_id if scope is None else scope.true_parent(parent_id),

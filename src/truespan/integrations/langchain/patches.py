@@ -9,6 +9,7 @@ from langchain_core.runnables import base
 from ...conventions.control_flow import verdict_of_exception
 from ...conventions.langchain import graphs
 from ...core.outcomes import Kind
+from ...core.values import field
 from ...runtime.patching import Patch, PatchSet, Wrap, after, around, before
 from ...runtime.scopes import scoped
 from .call_scopes import CallScope, EventReader, current_scope, tree
@@ -19,6 +20,12 @@ from .remote_graph import around_astream, around_stream
 def _scope(kind: Kind) -> Wrap:
     """Callbacks alone cannot make a span current, and miss some cancellations. See `call_scopes`."""
     return scoped(lambda instance, args, kwargs: CallScope(kind, instance, kwargs.get("tool_call_id")))
+
+
+def _graph_scope(graph: Any, args: Any, kwargs: Any) -> CallScope:
+    scope = CallScope(Kind.RUN, graph)
+    scope.configurable = field(args[1] if len(args) > 1 else kwargs.get("config"), "configurable")
+    return scope
 
 
 def _node_scope(node: Any, args: Any, kwargs: Any) -> CallScope | None:
@@ -54,7 +61,6 @@ _SCOPED = [
     ("langchain_core.language_models.chat_models", "BaseChatModel", _MODEL_CALLS, Kind.MODEL),
     ("langchain_core.language_models.llms", "BaseLLM", _MODEL_CALLS, Kind.MODEL),
     ("langchain_core.retrievers", "BaseRetriever", ("invoke", "ainvoke"), Kind.RETRIEVAL),
-    ("langgraph.pregel", "Pregel", ("stream", "astream"), Kind.RUN),
 ]
 _EXECUTOR_CALLS = {
     "chains.base": ("Chain.invoke", "Chain.ainvoke"),
@@ -71,6 +77,10 @@ PATCHES = PatchSet(
             Patch(module, f"{owner}.{name}", _scope(kind))
             for module, owner, names, kind in _SCOPED
             for name in names
+        ),
+        *(
+            Patch("langgraph.pregel", f"Pregel.{name}", scoped(_graph_scope))
+            for name in ("stream", "astream")
         ),
         *(
             Patch("langgraph._internal._runnable", f"RunnableSeq.{name}", scoped(_node_scope))

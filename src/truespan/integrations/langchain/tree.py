@@ -253,7 +253,7 @@ class RunTree:
         texts = [text for each in found if type(text := stored_fields(each)("page_content")) is str]
         try:
             if settings.current.capture_content:
-                run.step.describe({attr.DOCUMENTS: content.documents(found)})
+                run.step.describe(content.documents(found))
         finally:
             self._close(run, SUCCESS, "\n".join(texts))
 
