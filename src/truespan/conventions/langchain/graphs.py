@@ -76,5 +76,5 @@ def shows_a_loop(name: str, inputs: object, metadata: Mapping[str, Any], graph_n
 
 def is_side_call(metadata: Mapping[str, Any]) -> bool:
     """Whether middleware makes this model call for itself, as a summariser or a tool selector does."""
-    node = metadata.get("langgraph_node", "model")
+    node = str(metadata.get("langgraph_node", "model"))
     return node not in MODEL_NODES or "lc_internal_call" in metadata or "lc_source" in metadata
