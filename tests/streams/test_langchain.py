@@ -226,6 +226,12 @@ def test_a_stream_may_stop_anywhere():
         assert all(outcome(span) == "unknown" for span in traces.all("lead"))
 
 
+def test_a_node_that_gets_no_closing_event_is_an_unknown_step():
+    events = [each for each in play("node_is_retried")["objects"] if each["event"] != "on_chain_error"]
+
+    assert sorted(map(outcome, translated(events).all("charge"))) == ["success", "unknown", "unknown"]
+
+
 def test_repeated_lines_make_no_more_spans():
     events = play("agent_as_a_tool")["dumps"]
 

@@ -15,7 +15,7 @@ from ..conventions import attributes as attr
 from ..conventions.decoding import result_of, revived, verdict_of_error
 from ..conventions.langchain import graphs, markers, messages
 from ..core import settings
-from ..core.outcomes import SUCCESS, UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, failure, lost
+from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, failure, lost
 from ..core.results import is_tool_message
 from ..core.values import field
 from ..integrations.langchain.runs import GraphRecord, RunRecord
@@ -304,6 +304,10 @@ class LangChainReader(Reader):
             self._parents.ended(member.id)
             self._leaving.pop(member, None)
         is_pause = verdict is SUCCESS and top.graph is not None and top.graph.paused
+        # A node's step waits for its end, and a node that raises may have no event for that.
+        ending = INTERRUPTED if is_pause else lost(verdict.forced or ForcedEnd.PARENT_ENDED)
+        for node in [each for each in top.members.values() if each.awaits_step and not each.held_agent]:
+            self._tree.raised(node.id, ending)
         if (step := top.delegation or top.step) is not None and not is_pause:
             self._tracker.give_up_beneath(step, verdict)
 
