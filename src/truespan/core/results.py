@@ -8,7 +8,7 @@ from typing import Any
 from . import guard, settings
 from .hooks import call_hook, inside_hook
 from .outcomes import SUCCESS, Outcome, Verdict, failure, read_outcome, verdict_for
-from .values import is_a, stored_fields
+from .values import stored_fields
 
 # The conventions' `error.type` for a failure that was returned, not raised.
 TOOL_ERROR = "tool_error"
@@ -21,7 +21,7 @@ _MAX_DECODED = 1_000_000
 
 def is_word(value: object, word: str) -> bool:
     """`==` on an array or a DataFrame gives no answer, and can run any code."""
-    return is_a(value, str) and str.__eq__(word, value) is True
+    return str.__eq__(word, value) is True
 
 
 def is_tool_message(value: object) -> bool:

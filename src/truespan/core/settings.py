@@ -43,7 +43,7 @@ def warn_if_async(name: str, hook: object) -> None:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Settings:
     capture_content: bool = field(default_factory=_capture_from_environment)
     max_content_bytes: int = 4000

@@ -9,7 +9,7 @@ import inspect
 import json
 from collections import namedtuple
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from types import MemberDescriptorType
 from typing import Any
 
@@ -21,6 +21,8 @@ _MAX_MEASURED = 100_000
 _ITEM = 16
 _MAX_DEPTH = 32
 _SCALARS = frozenset({bool, float, type(None)})
+_PLAIN = _SCALARS | {str, int, bytes, list, tuple}
+_NOTHING: dict[str, Any] = {}
 _STORED_FIELDS = (MemberDescriptorType, type(vars(namedtuple("_", "field"))["field"]))
 
 
@@ -29,26 +31,31 @@ def is_a(value: object, classes: type | tuple[type, ...]) -> bool:
     return issubclass(type(value), classes)
 
 
-def fields(value: object) -> Callable[[str], Any]:
+def fields(value: Any) -> Callable[[str], Any]:
     """What reads a dict's keys or an attribute of a framework's object, since both come for one thing."""
     if isinstance(value, dict):
         return value.get
-    if hasattr(type(value), "model_fields_set"):  # a missing attribute is slow on a pydantic model
-        return value.__dict__.get
-    return partial(_attribute, value)
+    # A missing attribute is slow on a pydantic model.
+    return value.__dict__.get if _is_pydantic(type(value)) else partial(_attribute, value)  # type: ignore[no-any-return]
 
 
-def field(value: object, name: str) -> Any:
-    return fields(value)(name)
+def field(value: Any, name: str) -> Any:
+    return value.get(name) if type(value) is dict else fields(value)(name)
 
 
 def stored_fields(value: Any) -> Callable[[str], Any]:
     """Like `fields`, for a value of the application's: no property and no `__getattr__` runs."""
-    if is_a(value, dict):
-        return partial(dict.get, value)
-    if hasattr(type(value), "model_fields_set"):
+    kind = type(value)
+    if _is_pydantic(kind):
         return object.__getattribute__(value, "__dict__").get  # type: ignore[no-any-return]
-    return partial(_stored_attribute, value)
+    if issubclass(kind, dict):
+        return partial(dict.get, value)
+    return _NOTHING.get if kind in _PLAIN else partial(_stored_attribute, value)
+
+
+@lru_cache(maxsize=512)
+def _is_pydantic(kind: Any) -> bool:
+    return hasattr(kind, "model_fields_set")
 
 
 def _attribute(value: object, name: str) -> Any:

@@ -115,7 +115,8 @@ class DelegationSpanProcessor(SpanProcessor):
                 and exc_info()[1] is None
                 and not hasattr(span, TAG)
             ):
-                self._note_scope(span)
+                if scope is None or scope.name not in self._is_plain:
+                    self._note_scope(span)
                 self._index.add(span, context)
             self._open[span.context.span_id] = span
         except Exception as error:
@@ -178,7 +179,7 @@ class DelegationSpanProcessor(SpanProcessor):
 
     def _note_scope(self, span: Span) -> None:
         name = scope_of(span)
-        if name not in self._is_plain and len(self._is_plain) < _MAX_SCOPES:
+        if len(self._is_plain) < _MAX_SCOPES:
             self._is_plain[name] = name != attr.SCOPE and dialect_of(name).role is None
 
     def _other_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:

@@ -40,7 +40,7 @@ class Integration:
         """Whether a call that starts here is to be a step."""
         if not (self.traces_all or (self._is_wanted and ambient.watchers.get())):
             return False
-        return not otel_context.get_value(SUPPRESSED)
+        return not otel_context.get_current().get(SUPPRESSED)
 
     def enable(self, *, for_all: bool) -> None:
         if self.name in settings.current.disabled_integrations:

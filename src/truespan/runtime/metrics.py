@@ -31,18 +31,21 @@ class Metrics:
 
     def __init__(self) -> None:
         self._provider: object = None
+        self._look_at_ns = 0
         self._histograms: dict[str, metrics.Histogram] = {}
         self._series: set[tuple[object, ...]] = set()
 
     def started(self, step: Any) -> None:
-        pass
+        # Asking for the provider reads the environment, so it is done once for a run, or once a second.
+        if step.parent is None or step.start_ns > self._look_at_ns:
+            self._look_at_ns = step.start_ns + 10**9
+            if (provider := metrics.get_meter_provider()) is not self._provider:
+                self._use(provider)
 
     def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
         pass
 
     def ended(self, step: Any) -> None:
-        if (provider := metrics.get_meter_provider()) is not self._provider:
-            self._use(provider)
         if not self._histograms or not step.is_counted:
             return
         verdict, seconds = step.verdict, (step.end_ns - step.start_ns) / 1e9

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from ..conventions import attributes as attr
+from ..core import settings
 from ..core.content import as_messages
 from ..core.outcomes import AGENTS, Outcome
 from ..core.steps import Step
-from ..core.text import name_of, printable, redacted
+from ..core.text import MAX_NAME_BYTES, name_of, printable, redacted
 
+_NUMBERS = (int, float, bool)
 _MAX_INTEGER = 2**63
 _MAX_DESCRIPTION_BYTES = 500
 
@@ -21,18 +24,27 @@ def cleaned(given: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in given.items():
         if value is None:
             continue
-        if type(value) is str and key in attr.CONTENT:
-            pass
-        elif key in attr.DESCRIPTIONS:
-            value = redacted(printable(value), _MAX_DESCRIPTION_BYTES)
-        elif isinstance(value, (tuple, list)):
-            value = tuple(map(name_of, value))
-        elif not (type(value) is float or (type(value) in (int, bool) and abs(value) < _MAX_INTEGER)):
-            value = name_of(value)
+        kind = type(value)
+        if key in attr.DESCRIPTIONS:
+            value = _description(printable(value), settings.current)
+        elif kind is str:
+            if not (value and len(value) <= MAX_NAME_BYTES and value.isascii()) and key not in attr.CONTENT:
+                value = name_of(value)
+        elif kind in _NUMBERS:
+            if kind is int and abs(value) >= _MAX_INTEGER:
+                value = name_of(value)
+        else:
+            value = tuple(map(name_of, value)) if isinstance(value, (tuple, list)) else name_of(value)
         attributes[key] = value
     if attr.TARGET in attributes:
         attributes[attr.TRANSFER_TARGET] = attributes[attr.TARGET]
     return attributes
+
+
+@functools.lru_cache(maxsize=256)
+def _description(text: str, _settings: object) -> str:
+    """It is the same at each call of a tool, and so is what one hook makes of it."""
+    return redacted(text, _MAX_DESCRIPTION_BYTES)
 
 
 def input_attributes(step: Step) -> dict[str, Any]:
