@@ -7,6 +7,7 @@ import inspect
 import re
 
 import truespan
+import truespan.a2a
 import truespan.langchain
 from truespan.cli import COMMANDS
 from truespan.conventions.attributes import BY_KIND
@@ -44,6 +45,7 @@ def python_names():
             yield from members(name, value)
     yield "langchain.CallbackHandler" + parameters(truespan.langchain.CallbackHandler)
     yield "langchain.NoticeMiddleware" + parameters(truespan.langchain.NoticeMiddleware)
+    yield "a2a.send_reports" + parameters(truespan.a2a.send_reports)
     with truespan.translate() as translation:
         results = {
             "tool()": truespan.tool("search"),
@@ -82,12 +84,22 @@ def surface():
     yield from flags()
     yield from (f"name {each}" for each in attributes())
     yield from (f"variable {each}" for each in sorted(set(re.findall(r'"(TRUESPAN_[A-Z_]+)"', SOURCE))))
+    yield from (
+        f"pytest {each}" for each in sorted(set(re.findall(r'"(--fail-on-[a-z-]+|allow_[a-z_]+)"', SOURCE)))
+    )
     for title, values in {"outcome": truespan.Outcome, "kind": BY_KIND, "forced_end": ForcedEnd}.items():
         yield from (f"{title} {each}" for each in values)
 
 
 def test_the_public_surface_is_as_pinned():
     assert sorted(surface()) == sorted((FIXTURES / "public-surface.txt").read_text().splitlines())
+
+
+def test_nothing_of_the_first_release_is_lost():
+    """A signature may gain keyword arguments at its end."""
+    now = list(surface())
+    for line in (FIXTURES / "public-surface-0.1.0.txt").read_text().splitlines():
+        assert line in now or any(each.startswith(line.removesuffix(")") + ", ") for each in now), line
 
 
 def test_every_attribute_option_and_flag_is_documented():

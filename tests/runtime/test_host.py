@@ -6,9 +6,7 @@ import gc
 import json
 import tracemalloc
 
-import gevent
 import pytest
-import trio
 from opentelemetry import context
 
 import truespan
@@ -172,6 +170,8 @@ def test_an_awaitable_that_is_never_awaited_is_unknown(traces):
 
 
 def in_trio():
+    trio = pytest.importorskip("trio")
+
     async def main():
         with trio.move_on_after(0.01), truespan.run("lead"):
             await trio.sleep_forever()
@@ -180,7 +180,7 @@ def in_trio():
 
 
 def in_anyio():
-    import anyio
+    anyio = pytest.importorskip("anyio")
 
     async def main():
         with anyio.move_on_after(0.01), truespan.run("lead"):
@@ -190,12 +190,14 @@ def in_anyio():
 
 
 def killed_greenlet():
+    gevent = pytest.importorskip("gevent")
     greenlet = gevent.spawn(truespan.run("lead")(lambda: gevent.sleep(30)))
     gevent.sleep(0)
     greenlet.kill()
 
 
 def gevent_timeout():
+    gevent = pytest.importorskip("gevent")
     with gevent.Timeout(0.01, False), truespan.run("lead"):
         gevent.sleep(30)
 

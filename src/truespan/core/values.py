@@ -36,7 +36,8 @@ def fields(value: Any) -> Callable[[str], Any]:
     if isinstance(value, dict):
         return value.get
     # A missing attribute is slow on a pydantic model.
-    return value.__dict__.get if _is_pydantic(type(value)) else partial(_attribute, value)  # type: ignore[no-any-return]
+    kind: Any = type(value)
+    return value.__dict__.get if _is_pydantic(kind) else partial(_attribute, value)
 
 
 def field(value: Any, name: str) -> Any:
@@ -45,7 +46,7 @@ def field(value: Any, name: str) -> Any:
 
 def stored_fields(value: Any) -> Callable[[str], Any]:
     """Like `fields`, for a value of the application's: no property and no `__getattr__` runs."""
-    kind = type(value)
+    kind: Any = type(value)
     if _is_pydantic(kind):
         return object.__getattribute__(value, "__dict__").get  # type: ignore[no-any-return]
     if issubclass(kind, dict):
