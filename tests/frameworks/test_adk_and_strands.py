@@ -74,7 +74,7 @@ def test_audit_finds_nothing_in_spans_that_truespan_amended(name):
 def test_audit_finds_no_failure_in_a_run_that_had_none(name):
     for title, play in played(name, "alone").items():
         # These readers leave by cancelling the run, and its own spans say no more than that.
-        is_cancelled = title in ("reader_leaves:sync", "reader_leaves:abandoned")
+        is_cancelled = title in ("reader_leaves:sync", "reader_leaves:abandoned", "reader_leaves:graph")
         if not is_cancelled and not any(step.failed for steps in play.wanted.values() for step in steps):
             assert not shown_as_healthy(play), title
 
