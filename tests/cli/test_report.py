@@ -300,3 +300,20 @@ def test_a_graph_that_runs_inside_a_tool_is_a_sub_agent(report):
         scope="openinference.instrumentation.langchain",
     )
     assert (ranked(found), len(found["answers"])) == (["1 delegation researcher"], 1)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_agents_that_show_nothing_of_a_cancellation_neither_split_it_nor_hide_it(report, goes_on):
+    cancelled = {"fails": "", "raised": "asyncio.exceptions.CancelledError"}
+    found = report(
+        span("lead", 1, 0, AGENT),
+        span("ask", 2, 1, TOOL, until=6, **cancelled),
+        span("researcher", 3, 2, AGENT, until=5),
+        span("lookup", 4, 3, TOOL, **cancelled),
+        *[span("large", 7, 1, MODEL)] * goes_on,
+    )
+    assert (ranked(found), found["hidden_failures"], len(found["answers"])) == (
+        ["1 tool ask"],
+        goes_on,
+        goes_on,
+    )

@@ -15,7 +15,7 @@ from ..core.outcomes import OTHER_ERROR, Kind, Outcome
 from ..core.reasons import NO_REASON
 from .findings import MAX_NAMES, OTHER_NAMES
 from .spans import HAS_UNRECOVERED_DELEGATION, Span
-from .steps import find_steps
+from .steps import fill_in_cancellations, find_steps
 from .store import MISSING, Store
 
 MAX_GROUPS = 10_000
@@ -108,6 +108,7 @@ class Report:
     def trees(self, trace: int) -> list[list[Span]]:
         """The steps of each run in a trace, and of each step that is in no run."""
         steps = find_steps(self.store.trace(trace)).steps
+        fill_in_cancellations(steps)
         tops: list[list[Span]] = []
         tree_of: dict[Span | None, list[Span]] = {}
         for step in steps:

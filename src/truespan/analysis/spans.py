@@ -25,6 +25,7 @@ IS_DETACHED = 128
 STATES_ERROR = 256  # in its status, and in its instrumentation's own attribute
 MAY_BE_CUT_OFF = 512  # it has no status, and its instrumentation ends a failing span's children so
 HAS_UNRECOVERED_DELEGATION = 1024
+MAY_BE_CANCELLED = 2048  # its status would be the same had it been cancelled
 
 _USERS = (attr.USER_ID, "enduser.id", "langfuse.user.id", "traceloop.association.properties.user_id")
 _CONVERSATIONS = (
@@ -148,6 +149,8 @@ def _flags(span: SpanRecord, kind: Kind) -> int:
         flags |= IS_EMBEDDING * is_embedding(attributes)
     elif kind is Kind.TOOL:
         flags |= IS_MCP_REQUEST * ("mcp.method.name" in attributes)
+    if not flags & HAS_OUTCOME and (span.status == "UNSET" or dialect.ok_when_cancelled):
+        flags |= MAY_BE_CANCELLED
     if dialect.cuts_children:
         states_status = verdicts.first_of(attributes, verdicts.STATUS_KEYS) is not None
         if span.status == "ERROR" and states_status:

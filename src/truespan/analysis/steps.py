@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ..conventions.dialects import dialect_of
 from ..core import answers
-from ..core.outcomes import AGENTS, INTERRUPTED, Kind, Outcome, Verdict, inherited
+from ..core.outcomes import AGENTS, INTERRUPTED, UNKNOWN, Kind, Outcome, Verdict, inherited
 from ..core.steps import Step
 from .spans import (
     HAS_KIND,
@@ -29,6 +29,7 @@ from .spans import (
     IS_LOOP,
     IS_MCP_REQUEST,
     IS_WORKFLOW,
+    MAY_BE_CANCELLED,
     MAY_BE_CUT_OFF,
     STATES_ERROR,
     Span,
@@ -83,6 +84,28 @@ def find_steps(spans: list[Span]) -> Found:
     if any(span.verdict.failed for span in spans):
         _apply_answer_rule(spans, found)
     return found
+
+
+def fill_in_cancellations(steps: list[Span]) -> None:
+    """Some libraries mark a cancelled call, but not the steps above it that the cancellation went through.
+
+    Such a step was cancelled too if its parent failed. If it is outermost, its success has no evidence.
+    """
+    if not any(step.outcome is Outcome.CANCELLED for step in steps):
+        return
+    last_starts = {step.parent_id: step.start_ns for step in steps}
+    passed_through: dict[Span, Verdict] = {}
+    for step in reversed(steps):
+        verdict, above = passed_through.get(step, step.verdict), step.parent_id
+        if verdict.outcome is Outcome.CANCELLED and above is not None and not step.detached:
+            shows_nothing = above.flags & MAY_BE_CANCELLED and above.outcome is Outcome.SUCCESS
+            if shows_nothing and last_starts[above] <= step.end_ns:
+                passed_through[above] = verdict
+    for step in filter(passed_through.__contains__, steps):
+        if step.parent_id is None:
+            step.verdict = UNKNOWN
+        elif step.parent_id.verdict.failed:
+            step.verdict = passed_through[step]
 
 
 def _mark_chains_that_are_runs(spans: list[Span]) -> None:
