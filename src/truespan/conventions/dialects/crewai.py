@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...core.outcomes import Outcome
 from .dialect import Dialect
 
-DIALECT = Dialect("CrewAI")
+DIALECT = Dialect("CrewAI", control_flow={"HumanFeedbackPending": Outcome.INTERRUPTED})

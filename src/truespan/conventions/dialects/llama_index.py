@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from ...core.outcomes import Outcome
 from .dialect import Dialect
 
-DIALECT = Dialect("LlamaIndex")
+DIALECT = Dialect(
+    "LlamaIndex",
+    control_flow={"WaitingForEvent": Outcome.INTERRUPTED, "WorkflowCancelledByUser": Outcome.CANCELLED},
+)

@@ -1,0 +1,132 @@
+"""Tool calls. CrewAI turns every failure into text for the model, and a coworker's leaves no other sign."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ...conventions import attributes as attr
+from ...conventions.control_flow import verdict_of_exception
+from ...core.content import captured
+from ...core.outcomes import UNKNOWN, Kind, Verdict, failure
+from ...core.results import TOOL_ERROR, verdict_of_result
+from ...core.values import field, is_a
+from ...runtime.tracker import live
+from ...spans.step import Writes
+from .calls import Call, argument, current, is_tracing, peer_is_on
+
+_DELEGATIONS = ("delegate_work_to_coworker", "ask_question_to_coworker")
+# The keys of what those tools say when they fail, in CrewAI's translation table.
+_SENTENCES = ("agent_tool_unexisting_coworker", "agent_tool_execution_error")
+_BLOCKED = ("pre_tool_call", "aborted")
+_NO_RESULT = object()
+
+
+class ToolCall(Call):
+    failure: Verdict | None = None
+    _result: object = _NO_RESULT
+    _has_sought_coworker = False
+
+    def __init__(self, name: str, arguments: object, call_id: object, tools: Any, writes: Writes) -> None:
+        from crewai.utilities.string_utils import sanitize_tool_name
+
+        name = sanitize_tool_name(name)
+        tool = next((each for each in tools or () if sanitize_tool_name(each.name) == name), None)
+        tool = getattr(tool, "_original_tool", None) or tool
+        attributes = {
+            attr.CALL_ID: call_id,
+            attr.TOOL_TYPE: "function",
+            attr.TOOL_DESCRIPTION: field(tool, "description"),
+        }
+        super().__init__(
+            live.start(Kind.TOOL, name, None, attributes, captured(arguments), writes=writes), tool
+        )
+        self.is_delegation = name in _DELEGATIONS and hasattr(tool, "sanitize_agent_name")
+        if self.is_delegation and (target := _coworker(tool, arguments)):
+            self.step.hands_to(target, attr.RETURN_TO_CALLER)
+
+    def hear(self, event: Any) -> None:
+        if event.type == "tool_usage_started":  # a call in text is tried three times
+            self.failure = None
+        elif event.type == "tool_usage_error":
+            is_raised = is_a(event.error, BaseException)
+            self.failure = (
+                verdict_of_exception(event.error) if is_raised else failure(event.error, TOOL_ERROR)
+            )
+        elif event.type in ("tool_usage_finished", "tool_failure_detected"):
+            self.note(event.failure)
+        elif event.type == "hook_dispatched" and (event.interception_point, event.outcome) == _BLOCKED:
+            self.failure = failure(f"blocked by a hook: {event.abort_reason}", TOOL_ERROR)
+
+    def note(self, found: Any) -> None:
+        """Take a `ToolFailure`, unless a fuller account came first."""
+        if found is not None and self.failure is None:
+            self.failure = failure(found.message, TOOL_ERROR)
+
+    def returned(self, value: Any) -> None:
+        self.note(field(value, "tool_failure"))
+        text, has_run = field(value, "result"), self._result is not _NO_RESULT
+        self.step.set_output(text)
+        if self.failure is None and has_run and self.is_delegation and self._reached_nobody():
+            self.failure = failure(self._result, TOOL_ERROR)
+        if has_run:
+            self.step.finish(verdict_of_result(self.step.name, self._result, self.failure))
+        else:  # CrewAI skips a call in text that repeats the one before
+            self.step.finish(self.failure or UNKNOWN)
+
+    def raised(self, error: BaseException) -> None:
+        """Under `tool_failure_policy="raise"`, the exception only repeats the failure."""
+        self.step.finish((self.failure if is_a(error, Exception) else None) or verdict_of_exception(error))
+
+    def end(self, value: object, error: BaseException | None) -> None:
+        super().end(value, error)
+        self.failure = self._result = None
+
+    def _reached_nobody(self) -> bool:
+        from crewai.utilities.i18n import I18N_DEFAULT
+
+        if self._has_sought_coworker:
+            return not self.step.has_delegated
+        # The cache keeps a failure's sentence as it does an answer.
+        return str(self._result).startswith(
+            tuple(I18N_DEFAULT.errors(k).partition("{")[0] for k in _SENTENCES)
+        )
+
+
+def _coworker(tool: Any, arguments: Any) -> str | None:
+    """The role that is asked for, spelled as its agent spells it, so that a retry counts as one."""
+    try:
+        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        asked = tool._get_coworker(arguments.get("coworker"), co_worker=arguments.get("co_worker"))
+    except (ValueError, AttributeError):  # the model's arguments can be anything
+        return None
+    roles = {tool.sanitize_agent_name(each.role): each.role.strip() for each in tool.agents}
+    return roles.get(tool.sanitize_agent_name(asked), asked) or None
+
+
+def native_call(executor: Any, args: Any, kwargs: Any) -> Call | None:
+    from crewai.utilities.agent_utils import extract_tool_call_info
+
+    if not is_tracing() or not (info := extract_tool_call_info(argument(args, kwargs, "tool_call"))):
+        return None
+    call_id, name, arguments = info
+    tools = kwargs.get("original_tools") if executor is None else executor.original_tools
+    return ToolCall(name, arguments, call_id, tools, Writes.IF_NONE_CAME if peer_is_on() else Writes.ALWAYS)
+
+
+def text_call(_: Any, args: Any, kwargs: Any) -> Call | None:
+    if not is_tracing():
+        return None
+    action, tools = argument(args, kwargs, "agent_action"), argument(args, kwargs, "tools", 1)
+    return ToolCall(action.tool, action.tool_input, None, tools, Writes.ALWAYS)
+
+
+def seeking_coworker(*_: object) -> None:
+    if isinstance(call := current.get(), ToolCall):
+        call._has_sought_coworker = True
+
+
+def result_checked(found: Any, _: object, args: Any, _kwargs: object) -> None:
+    if isinstance(call := current.get(), ToolCall):
+        call._result = args[0]
+        call.note(found)
