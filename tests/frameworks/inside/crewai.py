@@ -122,3 +122,13 @@ def test_nothing_is_doubled_beside_openinference(traced, set_up):
     ours = [span.name for span in spans if span.instrumentation_scope.name == "truespan"]
     assert len(ours) == 6 if set_up == "event_listener" else ours == ["invoke_agent researcher"]
     assert len({span.context.trace_id for span in traced.spans()}) == 1
+
+
+def test_tracing_goes_on_once_openinference_is_removed(traced):
+    CrewAIInstrumentor().instrument(tracer_provider=traced.provider)
+    traced()
+    CrewAIInstrumentor().uninstrument()
+
+    plays.delegation("native")
+
+    assert [span.name for span in traced.spans("run")] == ["invoke_agent team"]

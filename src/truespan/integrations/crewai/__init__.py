@@ -5,6 +5,9 @@ So each step wraps a call, and the events, read as they are emitted, say what th
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from ...runtime.patching import Patch, PatchSet, after, around, before
 from ...runtime.scopes import scoped
 from . import agents, calls, models, peers, tools
@@ -12,7 +15,17 @@ from . import agents, calls, models, peers, tools
 _AGENT, _FLOW = "crewai.agent.core", "crewai.flow.runtime"
 _EXECUTOR, _PLANNED = "crewai.agents.agent_executor", "crewai.agents.step_executor"
 
-_PATCHES = PatchSet(
+
+def _peer_leaves(uninstrument: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    """OpenInference puts back the methods that it found, which would drop a later wrapper of ours."""
+    _PATCHES.undo()
+    try:
+        return uninstrument(*args, **kwargs)
+    finally:
+        _PATCHES.apply()
+
+
+_PATCHES: PatchSet = PatchSet(
     "crewai",
     [
         # The bus calls its handlers later, on other threads: too late for the notice.
@@ -57,6 +70,9 @@ _PATCHES = PatchSet(
         Patch("crewai.llms.base_llm", "run_with_rate_limit_retry", around(models.attempts)),
         Patch("crewai.llms.base_llm", "arun_with_rate_limit_retry", around(models.async_attempts)),
         *peers.PATCHES,
+        Patch(
+            "openinference.instrumentation.crewai", "CrewAIInstrumentor._uninstrument", around(_peer_leaves)
+        ),
     ],
 )
 

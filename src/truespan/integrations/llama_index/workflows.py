@@ -222,8 +222,9 @@ def _text(message: Any) -> Any:
 
 
 def _waiting_in(state: Any) -> list[str]:
-    waiters = field(state.workers.get("call_tool"), "collected_waiters") or ()
-    return [each.event.tool_id for each in waiters]
+    return [
+        field(each.event, "tool_id") for step in state.workers.values() for each in step.collected_waiters
+    ]
 
 
 def _pause_key(name: str, call_ids: Any) -> Hashable:
