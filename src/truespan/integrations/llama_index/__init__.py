@@ -48,7 +48,7 @@ def _entering(announce: Callable[..., Any], _: object, args: Any, span: Any) -> 
     call, has_peer = (is_ours and _begin(span)) or (None, False)
     if not has_peer:
         return announce(*args, **span)
-    with ambient.standing_for(call and call.step):
+    with ambient.standing_for(call.step if call else None):
         return announce(*args, **span)
 
 

@@ -30,7 +30,7 @@ class Run(Call):
     step: TrackedStep
 
     def __init__(self, workflow: Any, arguments: Any, writes: Writes) -> None:
-        from llama_index_instrumentation.dispatcher import active_instrument_tags
+        from llama_index.core.instrumentation.dispatcher import active_instrument_tags
 
         classes, start = class_names(workflow), arguments.get("start_event")
         # Empty for a workflow that the user wrote.
