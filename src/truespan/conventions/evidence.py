@@ -83,6 +83,8 @@ def what_is_repaired(span: SpanRecord, verdict: Verdict) -> str:
 def step_name(span: SpanRecord, role: Role | None = None) -> str:
     """The name of the tool, agent or model, without the words that a span's name puts around it."""
     role, attributes = role or role_of(span.attributes, span.scope, span.name), span.attributes
+    if role is Kind.TOOL and attr.KIND in attributes and (name := attributes.get(attr.TOOL_NAME)):
+        return str(name)  # the step's own name, which an amended span's `tool.name` can differ from
     keys = _AGENT_NAMES if role in AGENTS else (attr.REQUEST_MODEL,) if role is Kind.MODEL else ()
     if name := verdicts.first_of(attributes, verdicts.NAMES + keys):
         return str(name)

@@ -16,8 +16,8 @@ INTEGRATIONS = {
         Integration(
             "agent_framework", "agent-framework-core", "agent_framework", "1.26", agent_framework.DIALECT
         ),
-        Integration("crewai", "crewai", "crewai", "1.15", crewai.DIALECT),
-        Integration("llama_index", "llama-index-core", "llama_index.core", "0.14", llama_index.DIALECT),
+        Integration("crewai", "crewai", "crewai", "1.15.44", crewai.DIALECT),
+        Integration("llama_index", "llama-index-core", "llama_index.core", "0.14.26", llama_index.DIALECT),
         Integration("mcp", "mcp", "mcp", "1.24", mcp.DIALECT),
         Integration("pydantic_ai", "pydantic-ai-slim", "pydantic_ai", "2.82", pydantic_ai.DIALECT),
         Integration("starlette", "starlette", "starlette", "0.20"),

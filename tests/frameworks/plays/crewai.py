@@ -34,6 +34,7 @@ SWITCHES = {
     "CREWAI_DISABLE_VERSION_CHECK": "true",
 }
 NAMES = {"tool ask": "tool delegate_work_to_coworker"}
+SET_UPS = ("configure", "added", "beside")
 # OpenInference names a span after its subject and a verb.
 REQUESTS = {
     "agent lead": ("lead.",),
