@@ -3,6 +3,7 @@
 import os
 
 from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 
@@ -15,7 +16,7 @@ TITLES = {
 }
 # What each imports, for a process that loads it once and then forks.
 MODULES = {
-    "truespan": ("truespan.setup.instrumentation", "truespan.integrations.langchain.install"),
+    "truespan": ("truespan.setup.instrumentation", "truespan.integrations.langchain"),
     "openinference": ("openinference.instrumentation.langchain._tracer",),
     "traceloop": ("opentelemetry.instrumentation.langchain", "langchain_openai"),
     "otel-genai": ("opentelemetry.instrumentation.genai.langchain",),
@@ -32,6 +33,17 @@ def set_up(name, exporter, *, capture, eager=False):
         return provider, _langfuse(provider, capture, exporter, eager)
     provider.add_span_processor((SimpleSpanProcessor if eager else BatchSpanProcessor)(exporter))
     return provider, _INSTRUMENTERS[name](provider, capture)
+
+
+def set_up_to_receiver(name, *, capture=False, eager=False, **options):
+    """The same, over OTLP to the benchmark's receiver. truespan uses `configure()`, with the `options`."""
+    endpoint = os.environ["BENCHMARK_ENDPOINT"]
+    if name != "truespan":
+        return set_up(name, OTLPSpanExporter(f"{endpoint}/v1/traces"), capture=capture, eager=eager)
+    import truespan
+
+    os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = endpoint
+    return truespan.configure(capture_content=capture, **options), None
 
 
 def _bare(provider, capture):

@@ -1,10 +1,7 @@
-"""Measures what one instrumentation adds to an agent run, and prints it as JSON.
-
-An instrumented process and a bare one are forked from one parent, and take turns. So they share a memory
-layout and the machine's moods, and the difference between their CPU times is the instrumentation's.
-"""
+"""Measures what one instrumentation adds to a LangGraph run, and prints it as JSON."""
 
 import asyncio
+import functools
 import gc
 import importlib
 import json
@@ -17,11 +14,10 @@ import tracemalloc
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from . import contenders, workload
-from .forking import Child, in_fork
+from . import contenders, turns, workload
+from .forking import in_fork
 
-_WARM_UP_ROUNDS = 3
-_ROUNDS = 8
+_HISTORY = 200
 _MEMORY_RUNS = 20
 
 
@@ -43,47 +39,34 @@ def _set_up(name, capture, sink=None):
     return provider, {"callbacks": callbacks} if callbacks else None
 
 
-def _timed_runs(name, capture, history):
-    sink = Sink()
-    provider, config = _set_up(name, capture, sink)
-    agent, loop = workload.agent(), asyncio.new_event_loop()
-    runs = {"sync": agent.invoke, "async": lambda *given: loop.run_until_complete(agent.ainvoke(*given))}
-    gc.collect()
-    gc.freeze()
-    while True:
-        milliseconds = {}
-        for mode, run in runs.items():
-            question, spans_before = workload.question(history), sink.spans
-            start = time.process_time()
-            run(question, config)
-            provider.force_flush()
-            milliseconds[mode] = (time.process_time() - start) * 1000
-            assert name == "bare" or sink.spans > spans_before, f"{name} traced nothing"
-        yield milliseconds
+def _served(name):
+    provider, callbacks = contenders.set_up_to_receiver(name)
+    run, loop = workload.served_run({"callbacks": callbacks}), asyncio.new_event_loop()
+    return lambda: loop.run_until_complete(run()), provider.force_flush
 
 
-def cpu(name, capture, history, seconds):
-    """Figures from as many twins as the time allows, since twins differ more than their rounds do."""
-    until = time.monotonic() + seconds
-    figures = [_twins(name, capture, history)]
-    while time.monotonic() < until:
-        figures.append(_twins(name, capture, history))
-    return figures
+def _tool_calls(name, capture=False, history=0):
+    """Once sync and once async."""
+    provider, config = _set_up(name, capture, sink := Sink())
+    agent, loop, question = workload.agent(), asyncio.new_event_loop(), workload.question(history)
+
+    def run():
+        agent.invoke(question, config)
+        loop.run_until_complete(agent.ainvoke(question, config))
+
+    def flush():
+        provider.force_flush()
+        assert name == "bare" or sink.spans, f"{name} traced nothing"
+
+    return run, flush
 
 
-def _twins(name, capture, history):
-    with (
-        Child(_timed_runs, "bare", capture, history) as bare,
-        Child(_timed_runs, name, capture, history) as instrumented,
-    ):
-        pairs = [(next(bare), next(instrumented)) for _ in range(_WARM_UP_ROUNDS + _ROUNDS)][_WARM_UP_ROUNDS:]
-    return {
-        mode: {
-            "bare": statistics.median(without[mode] for without, _ in pairs),
-            "share": statistics.median(with_it[mode] / without[mode] for without, with_it in pairs) - 1,
-        }
-        for mode in ("sync", "async")
-    }
+_CASES = {
+    "served": _served,
+    "tools": _tool_calls,
+    "history": functools.partial(_tool_calls, history=_HISTORY),
+    "captured": functools.partial(_tool_calls, capture=True),
+}
 
 
 def size(name, capture):
@@ -121,13 +104,11 @@ def main(what, name, *arguments):
     logging.disable()
     # Once, so that no fork pays for what LangChain loads on first use.
     workload.agent().invoke(workload.question())
-    if what == "cpu":
-        seconds, history = map(int, arguments)
-        result = {
-            "off": cpu(name, False, 0, seconds),
-            "on": cpu(name, True, 0, seconds // 3),
-            "history": cpu(name, False, history, seconds),
-        }
+    if what in _CASES:
+        for module in contenders.MODULES.get(name, ()):
+            importlib.import_module(module)
+        gc.freeze()
+        result = turns.repeated(float(*arguments), turns.milliseconds, _CASES[what], "bare", name)
     else:
         # Traceloop imports it if it is installed, as an application that has it would anyway.
         importlib.import_module("langchain_openai")

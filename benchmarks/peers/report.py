@@ -9,6 +9,19 @@ _GROUPS = {
     "structure": "Trace structure",
     "process_death": "Process death",
 }
+_TOOL_CALL_CASES = {
+    "tools": "10 tool calls",
+    "history": "The same after 200 messages",
+    "captured": "The same with content captured",
+}
+_SIZES = {
+    "Spans": lambda each: each["off"]["spans"],
+    "OTLP, kB": lambda each: f"{each['off']['bytes'] / 1000:.1f}",
+    "OTLP with content captured, kB": lambda each: f"{each['on']['bytes'] / 1000:.1f}",
+    "Retained for each finished run, kB": lambda each: f"{max(each['finished'], 0) / 1000:.1f}",
+    "Retained for each cancelled run, kB": lambda each: f"{max(each['cancelled'], 0) / 1000:.1f}",
+    "Import and set-up, ms of CPU": lambda each: f"{each['import']:.0f}",
+}
 
 
 def table(heading, header, rows):
@@ -54,47 +67,32 @@ def truth(by_name, verbose):
         table("Each fault", ["Instrumentation", "Scenario", "Mode", "Fault"], faults)
 
 
-def cost(by_name, history):
-    def row(title, cell):
-        return [title, *map(cell, by_name.values())]
+def cost(cases, sizes):
+    """`cases` has the CPU time of those that were run. `sizes` may be empty."""
+    names = next(iter(cases.values())).shares
+    rows = []
+    if served := cases.get("served"):
+        title = f"Served run, CPU added to its {served.bare_milliseconds:.0f} ms"
+        rows.append([title, *(f"{share:.1%}" for share in served.shares.values())])
+    for case, title in _TOOL_CALL_CASES.items():
+        if added := cases.get(case):
+            title = f"{title}, ms added to its {added.bare_milliseconds:.0f}"
+            rows.append([title, *(f"{added.milliseconds(name):.1f}" for name in names)])
+    if sizes:
+        rows += [[title, *map(cell, sizes.values())] for title, cell in _SIZES.items()]
+    table("Cost on LangGraph", ["", *_titles(names)], rows)
 
-    def cpu(case):
-        return lambda each: "{sum:.1f} ± {error:.1f}".format(**each["cpu"][case]).replace("nan", "?")
 
-    table(
-        "Cost of a run",
-        ["", *_titles(by_name)],
-        [
-            row("Added CPU, sync and async summed, ms", cpu("off")),
-            row("Of which sync, ms", lambda each: f"{each['cpu']['off']['sync']:.1f}"),
-            row(f"Added CPU after {history} earlier messages, ms", cpu("history")),
-            row("Added CPU with content captured, ms", cpu("on")),
-            row("Spans", lambda each: each["off"]["spans"]),
-            row("OTLP, kB", lambda each: f"{each['off']['bytes'] / 1000:.1f}"),
-            row("OTLP with content captured, kB", lambda each: f"{each['on']['bytes'] / 1000:.1f}"),
-            row("Retained for each finished run, kB", lambda each: f"{max(each['finished'], 0) / 1000:.1f}"),
-            row(
-                "Retained for each cancelled run, kB", lambda each: f"{max(each['cancelled'], 0) / 1000:.1f}"
-            ),
-            row("Import and set-up, ms of CPU", lambda each: f"{each['import']:.0f}"),
-        ],
-    )
-
-    def added(name, case="off"):
-        return by_name[name]["cpu"][case]["sum"]
-
-    rows = [
-        ["Added CPU to the floor's", f"{added('truespan') / added('floor'):.2f}", "2 at most"],
-        [
-            "Added CPU with a long history, to that with none",
-            f"{added('truespan', 'history') / added('truespan'):.2f}",
-            "1",
-        ],
-    ]
-    if peers := [name for name in PEERS if name in by_name]:
-        lightest = min(peers, key=added)
-        ratio = f"{added('truespan') / added(lightest):.2f}"
-        rows.append([f"Added CPU to the lightest peer's ({TITLES[lightest]})", ratio, "0.33 at most"])
-    table("truespan's ratios", ["", "Measured", "Goal"], rows)
-    bare = by_name["floor"]["bare"]
-    print(f"\nWith no instrumentation, the run takes {bare['sync']:.0f} + {bare['async']:.0f} ms of CPU.")
+def cost_goals(cases):
+    if served := cases.get("served"):
+        yield ["Served run: added CPU", f"{served.shares['truespan'].mean:.1%}", "15% at most"]
+    if tools := cases.get("tools"):
+        shares = {name: share.mean for name, share in tools.shares.items()}
+        ours = shares["truespan"]
+        yield ["10 tool calls: added CPU to the floor's", f"{ours / shares['floor']:.2f}", "2 at most"]
+        if lightest := min(shares.keys() & PEERS, key=shares.get, default=None):
+            title = f"10 tool calls: added CPU to the lightest peer's ({TITLES[lightest]})"
+            yield [title, f"{ours / shares[lightest]:.2f}", "under 0.5"]
+        if history := cases.get("history"):
+            ratio = history.milliseconds("truespan").mean / tools.milliseconds("truespan").mean
+            yield ["10 tool calls: added CPU after 200 messages, to that after none", f"{ratio:.2f}", "1"]

@@ -1,12 +1,17 @@
-"""The agent run whose cost is measured: ten tool calls, one after another, and eleven model calls."""
+"""The LangGraph runs whose cost is measured."""
 
 import asyncio
+import json
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langchain_core.outputs import ChatGenerationChunk
 
 from tests.scenarios import cast
 
-TOOL_CALLS = 10
+_TOOL_CALLS = 10
+_SERVED_TOOL_CALLS = 4
+_TOKENS_BEFORE_A_CALL = 20
+_TOKENS_OF_THE_ANSWER = 200
 _SENTENCE = "Sales in the north rose by three percent over the quarter. "
 
 
@@ -16,9 +21,43 @@ def question(history=0):
     return {"messages": [*earlier, HumanMessage("How is Acme doing?")]}
 
 
+def _search():
+    return cast.make_tool("search", lambda: _SENTENCE * 8)
+
+
 def agent():
-    search = cast.make_tool("search", lambda: _SENTENCE * 8)
-    return cast.agent("lead", [search], *[cast.call("search")] * TOOL_CALLS, "Acme is fine.")
+    """Makes ten tool calls, one after another, and eleven model calls."""
+    return cast.agent("lead", [_search()], *[cast.call("search")] * _TOOL_CALLS, "Acme is fine.")
+
+
+class StreamingModel(cast.ScriptedModel):
+    async def _astream(self, messages, *args, **kwargs):
+        reply = self._generate(messages).generations[0].message
+        for _ in range(_TOKENS_BEFORE_A_CALL if reply.tool_calls else _TOKENS_OF_THE_ANSWER):
+            yield ChatGenerationChunk(message=AIMessageChunk("word ", id=reply.id))
+        last = AIMessageChunk(
+            "",
+            id=reply.id,
+            tool_call_chunks=[{**each, "args": json.dumps(each["args"])} for each in reply.tool_calls],
+            usage_metadata=reply.usage_metadata,
+            response_metadata={"finish_reason": "tool_calls" if reply.tool_calls else "stop"},
+            chunk_position="last",
+        )
+        yield ChatGenerationChunk(message=last)
+
+
+def served_run(config):
+    """A coroutine function that reads a run's 280 tokens, as a chat server does."""
+    script = [*[cast.call("search")] * _SERVED_TOOL_CALLS, "Acme is fine."]
+    lead = cast.agent_of(StreamingModel(script=script), [_search()])
+
+    async def run():
+        tokens = 0
+        async for message, _ in lead.astream(question(), config, stream_mode="messages"):
+            tokens += message.content == "word "
+        assert tokens == _SERVED_TOOL_CALLS * _TOKENS_BEFORE_A_CALL + _TOKENS_OF_THE_ANSWER
+
+    return run
 
 
 def cancelled_run(config):
@@ -29,7 +68,7 @@ def cancelled_run(config):
         reached.pop().set()
         await asyncio.Event().wait()
 
-    tools = [cast.make_tool("search", lambda: _SENTENCE * 8), cast.make_tool("crawl", lambda: None, hang)]
+    tools = [_search(), cast.make_tool("crawl", lambda: None, hang)]
     lead = cast.agent("lead", tools, cast.call("search"), cast.call("crawl"))
 
     async def run():
