@@ -35,12 +35,13 @@ SWITCHES = {
 }
 NAMES = {"tool ask": "tool delegate_work_to_coworker"}
 SET_UPS = ("configure", "added", "beside")
-# OpenInference names a span after its subject and a verb.
+# OpenInference names a span after its subject and a verb, and makes one for each attempt.
 REQUESTS = {
     "agent lead": ("lead.",),
     "agent researcher": ("researcher.",),
     "agent writer": ("writer.",),
     "agent team": ("team.kickoff",),
+    "tool lookup": ("lookup.run",),
 }
 
 _storage = tempfile.TemporaryDirectory()
@@ -382,7 +383,10 @@ def sub_agent_recovers(mode):
     )
 
 
-@scenario("sync", expect=Expected({LEAD: OK, ASK: OK, RESEARCHER: OK, MODEL: error(OVERLOADED)}))
+# A span for the failed attempt would be true too.
+@scenario(
+    "sync", expect=Expected({LEAD: OK, ASK: OK, RESEARCHER: [maybe(error()), OK], MODEL: error(OVERLOADED)})
+)
 def sub_agent_is_retried(mode):
     return go(team(agent("researcher", RuntimeError(OVERLOADED), ANSWER, max_retry_limit=2)))
 
