@@ -1,5 +1,6 @@
 """Failures that a graph handles, middleware swallows, or a tool puts in plain words."""
 
+import sys
 import tempfile
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from langgraph.types import Command, RetryPolicy
 from . import cast
 from .cast import agent, call, raising
 from .non_failures import THREAD
-from .playing import scenario
+from .playing import ASYNC, SYNC, scenario
 
 AGENTS = ("langchain",)
 GATEWAY = ConnectionError("payment gateway is down")
@@ -37,7 +38,12 @@ def node_error_is_handled(run):
     run(builder.add_edge(START, "charge").compile(name="lead"))
 
 
-@scenario("run workflow success", reasons={"charge": "gateway"}, failed_nodes=["charge"])
+@scenario(
+    "run workflow success",
+    reasons={"charge": "gateway"},
+    failed_nodes=["charge"],
+    modes=SYNC if sys.version_info < (3, 11) else SYNC + ASYNC,  # LangGraph's own limit on tasks
+)
 def task_error_is_caught(run):
     from langgraph.func import entrypoint, task
 

@@ -3,10 +3,11 @@
 import asyncio
 import json
 
+import langchain_core
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.documents import Document
-from langchain_core.embeddings import DeterministicFakeEmbedding, Embeddings
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.vectorstores import InMemoryVectorStore
@@ -18,6 +19,14 @@ from truespan.cli.demo.model import ScriptedModel
 from ...scenarios import cast
 from ...scenarios.playing import QUESTION
 from ...support.traces import outcome
+
+
+class Letters(Embeddings):
+    def embed_query(self, text):
+        return [len(text), 1.0]
+
+    def embed_documents(self, texts):
+        return [self.embed_query(text) for text in texts]
 
 
 def chat(serve, finish_reason="stop", options=None, **message):
@@ -167,6 +176,7 @@ def test_a_streamed_call_has_the_time_to_its_first_chunk(traces, serve):
     assert span.attributes["gen_ai.request.stream"] is True
 
 
+@pytest.mark.skipif(langchain_core.__version__ < "1", reason="older versions do not mark a cached reply")
 def test_a_cache_hit_spends_no_tokens(traces):
     model = ScriptedModel(script=["Fine."], cache=InMemoryCache())
     model.invoke("Well?")
@@ -189,7 +199,7 @@ def test_suppressed_instrumentation_makes_no_span(traces):
     token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
     try:
         cast.researcher().invoke(QUESTION)
-        DeterministicFakeEmbedding(size=2).embed_query("Acme")
+        Letters().embed_query("Acme")
     finally:
         context.detach(token)
 
@@ -232,7 +242,8 @@ def test_a_prompt_has_its_instructions_tools_and_paired_answers(traces, serve, p
 
 
 def test_a_retrieval_has_its_documents_and_its_embedding_call(traces):
-    store = InMemoryVectorStore(DeterministicFakeEmbedding(size=4))
+    pytest.importorskip("numpy")
+    store = InMemoryVectorStore(Letters())
     store.add_documents([Document("anvils", id="d1"), Document("rockets", id="d2")])
     traces.exporter.clear()
     truespan.instrument(capture_content=True)
@@ -240,7 +251,7 @@ def test_a_retrieval_has_its_documents_and_its_embedding_call(traces):
     found = store.as_retriever(search_kwargs={"k": 2}).invoke("Acme")
 
     retrieval = traces.one("VectorStoreRetriever")
-    assert traces.parent(traces.one("embeddings DeterministicFakeEmbedding")) == retrieval
+    assert traces.parent(traces.one("embeddings Letters")) == retrieval
     assert retrieval.attributes["gen_ai.retrieval.top_k"] == 2
     expected = [{"id": each.id, "content": each.page_content} for each in found]
     assert captured(retrieval, "retrieval.documents") == expected

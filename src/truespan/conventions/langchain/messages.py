@@ -57,7 +57,7 @@ def tool_messages(output: Any, depth: int = _MAX_DEPTH) -> list[Any]:
 def _as_answer(value: Any) -> Any:
     """A tool's message, also in the form of a dict with a role, which LangGraph accepts for one."""
     read = stored_fields(value)
-    if not is_a(read("tool_call_id"), str):
+    if type(read("tool_call_id")) is not str:
         return None
     if is_word(read("type"), "tool"):
         return value
@@ -85,7 +85,7 @@ def update_of(output: Any) -> dict[str, Any] | None:
 
 def tool_calls(message: object) -> list[dict[str, Any]]:
     calls = stored_fields(message)("tool_calls")
-    return [call for call in _dicts(calls) if isinstance(call.get("id"), str)]
+    return [call for call in _dicts(calls) if type(call.get("id")) is str]
 
 
 def invalid_tool_calls(message: object) -> list[dict[str, Any]]:
@@ -94,7 +94,7 @@ def invalid_tool_calls(message: object) -> list[dict[str, Any]]:
 
 
 def _dicts(items: object) -> list[dict[str, Any]]:
-    return [item for item in items if type(item) is dict] if type(items) is list else []
+    return [item for item in items if type(item) is dict] if type(items) is list and items else []
 
 
 def sent_call(inputs: object) -> dict[str, Any] | None:
@@ -129,12 +129,14 @@ def destinations(output: object) -> Iterator[tuple[str, bool]]:
 def _content(message: object) -> Any:
     if type(message) is tuple and len(message) == 2:  # a role and a text
         message = message[1]
-    return message if is_a(message, str) else stored_fields(message)("content")
+    return message if issubclass(type(message), str) else stored_fields(message)("content")
 
 
 def text(message: object) -> str:
     """A message's text. Anything else has none."""
     content = _content(message)
+    if type(content) is str:
+        return content
     if type(content) is list:
         blocks = (block.get("text") if type(block) is dict else block for block in content)
         return "".join(block for block in blocks if type(block) is str)

@@ -65,7 +65,7 @@ def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, ex
         step.finish(verdict)
     failures = [
         (RequestedCall(each.id, each.name, each.arguments), each.verdict)
-        for each in models.failed_server_tools(blocks)
+        for each in (models.failed_server_tools(blocks) if blocks else ())
     ]
     graph = run.graph
     if graph is not None and not step.is_side_call:
@@ -73,7 +73,7 @@ def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, ex
         if calls or run.is_own_call:
             graph.expect(calls)
     if graph is not None and run.is_own_call:
-        graph.said = text
+        graph.reply, graph.said = message, text
         if verdict is SUCCESS and graph.step.is_loop and (reply_id := field(message, "id")):
             graph.reply_ids += (reply_id,)
         if unparsed:  # middleware may yet mend these

@@ -48,8 +48,9 @@ class GraphRecord:
     # The tools that its model was last given, and their captured form.
     definitions: tuple[object, str] | None = None
 
-    # For the answer rule: the latest node but for the closing hooks, and the text of the model's last reply.
+    # For the answer rule: the latest node but for the closing hooks, and the model's last reply, with its text.
     last_node: str | None = None
+    reply: object = None
     said = ""
     # The ids of the usable replies in the latest node.
     reply_ids: tuple[object, ...] = ()

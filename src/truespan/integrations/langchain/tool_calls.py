@@ -7,7 +7,7 @@ from typing import Any
 from ...conventions import attributes as attr
 from ...conventions.langchain import markers, messages
 from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict, failure
-from ...core.results import APPROVAL_REJECTED
+from ...core.results import APPROVAL_REJECTED, is_word
 from ...core.values import field, stored_fields
 from ...runtime.step import TrackedStep
 from .runs import GraphRecord, RequestedCall, RunRecord
@@ -16,6 +16,9 @@ from .starts import Starter
 
 def own_answer(output: object, call_id: str | None) -> Any:
     """A tool's message among what it returned. A command can also carry the answers of its siblings."""
+    read = stored_fields(output)
+    if type(own := read("tool_call_id")) is str and own == call_id and is_word(read("type"), "tool"):
+        return output
     answers = [
         each for each in messages.tool_messages(output) if call_id in (None, field(each, "tool_call_id"))
     ]

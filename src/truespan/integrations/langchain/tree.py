@@ -303,6 +303,8 @@ class RunTree:
         update = (
             messages.update_of(outputs) if graph.step.is_loop and node.name != graphs.TOOLS_NODE else None
         )
+        if update and graph.step.unanswered is None and _is_only_the_reply(update, graph):
+            return
         if graph.calls:
             self._read_answers(node, graph, outputs, update if node.name in graphs.MODEL_NODES else None)
         if node.pausing:
@@ -404,3 +406,9 @@ class RunTree:
     def _let_go(self, top: RunRecord) -> None:
         for run in self._runs.let_go(top):
             tool_calls.end_held(run)
+
+
+def _is_only_the_reply(update: dict[str, Any], graph: GraphRecord) -> bool:
+    """Most of a live loop's model nodes write just what the model said, which has been read already."""
+    written = update.get("messages")
+    return len(update) == 1 and type(written) is list and len(written) == 1 and written[0] is graph.reply
