@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import context as otel_context
+from opentelemetry.context import Context
 
 from ...conventions.control_flow import verdict_of_exception
 from ...core.outcomes import INTERRUPTED, Kind, Outcome, Verdict
@@ -29,6 +30,8 @@ class CallScope(StepScope):
 
     step = None
     runs: tuple[RunRecord, ...] = ()
+    # The context before the first run was made current.
+    _outer: Context | None = None
     # For a graph: its config's `configurable`, which newer versions no longer copy into the metadata.
     configurable: dict[str, Any] | None = None
 
@@ -36,7 +39,6 @@ class CallScope(StepScope):
         self.kind = kind
         self.instance = instance
         self.call_id = call_id
-        self._outer = otel_context.get_current()
         self._enclosing = current_scope.get() if kind is Kind.RUN else None
         self._attaches = not peer_attaches_late.get()
 
@@ -69,11 +71,12 @@ class CallScope(StepScope):
         """Make a run that has just started current until the call ends."""
         self.runs += (run,)
         if len(self.runs) == 1 and run.step is not None and self._attaches and not peer_attaches_late.get():
-            otel_context.attach(ambient.context_inside(run.step))
+            self._outer = otel_context.get_current()
+            otel_context.attach(ambient.context_inside(run.step, self._outer))
 
     def leave_first_run(self) -> None:
         """One call with several prompts starts several runs, and no one of them can be current."""
-        if self._attaches and not peer_attaches_late.get():
+        if self._outer is not None:
             otel_context.attach(self._outer)
 
 

@@ -1,4 +1,4 @@
-"""How LangChain's agent loops end with no answer. The engine already knows of a failed last model call.
+"""How a graph ends, and when an agent loop has no answer. The engine knows of a failed last model call.
 
 | The loop                                      | Is known by                                  |
 |-----------------------------------------------|----------------------------------------------|
@@ -14,10 +14,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ...conventions import attributes as attr
 from ...conventions.langchain import graphs, markers, messages
-from ...core.outcomes import Verdict, failure
+from ...core.outcomes import UNKNOWN, Outcome, Verdict, failure, inherited
 from ...core.results import is_word
 from ...core.values import field
+from ...runtime import pauses
 from . import tool_calls
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter
@@ -101,3 +103,25 @@ def loop_returned(starter: Starter, graph: GraphRecord, outputs: object) -> None
         failed = [verdict for verdict in verdicts if verdict is not None and verdict.failed]
         if len(failed) == len(verdicts):
             step.gave_up(failed[0])
+
+
+def graph_ended(starter: Starter, graph: GraphRecord, verdict: Verdict) -> None:
+    """Before any graph's step ends: its failed node, the calls that wait, and hand-offs that nobody took."""
+    step = graph.step
+    tool_calls.infer_unparsed(starter, graph)
+    if verdict.failed:
+        step.describe({attr.FAILED_NODE: graph.failed_node})
+    elif verdict.outcome is Outcome.INTERRUPTED and (graph.paused or graph.outer is not None):
+        waiting = graph.waiting or [
+            call.name for call in graph.asked if not call.started and call.id in graph.calls
+        ]
+        pauses.note(step, graph.pause_key, waiting)
+        if graph.outer is not None:
+            graph.outer.waiting += waiting
+    for target, times in list(graph.hand_offs.items()):
+        if verdict.outcome is Outcome.SUCCESS and not graph.has_gaps:
+            ending = failure(f"{target} was handed work and never started", "unknown_agent")
+        else:
+            ending = inherited(verdict) or UNKNOWN._replace(forced=verdict.forced)
+        for time_ns in times:
+            starter.tracker.infer_delegation(target, step, ending, time_ns)

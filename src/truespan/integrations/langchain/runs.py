@@ -48,7 +48,7 @@ class GraphRecord:
     # The tools that its model was last given, and their captured form.
     definitions: tuple[object, str] | None = None
 
-    # For the answer rule: the latest node but for the closing hooks, and the model's last reply, with its text.
+    # For the answer rule: the latest node but for the closing hooks, and the last reply and its text.
     last_node: str | None = None
     reply: object = None
     said = ""

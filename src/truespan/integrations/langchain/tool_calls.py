@@ -1,20 +1,84 @@
-"""How tool calls end, also those that no tool callback shows: unknown, refused, unparsed or swallowed."""
+"""The steps of tool calls, also those that no callback shows: unknown, refused, unparsed or swallowed."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ...conventions import attributes as attr
 from ...conventions.langchain import markers, messages
+from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict, failure
 from ...core.results import APPROVAL_REJECTED, is_word
+from ...core.steps import Attributes
 from ...core.values import field, stored_fields
 from ...runtime.step import TrackedStep
+from . import background
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter
 
 
-def own_answer(output: object, call_id: str | None) -> Any:
+def start(
+    starter: Starter,
+    run: RunRecord,
+    metadata: Mapping[str, Any],
+    arguments: object,
+    call_id: str | None,
+    is_direct: bool | None,
+    attributes: Attributes,
+) -> None:
+    name = run.name
+    parent = starter.enclosing(run.parent)
+    run.agent_name = metadata.get("lc_agent_name")
+    run.call_id = call_id
+    run.hand_off = markers.declared_hand_off(metadata)
+    attributes[attr.CALL_ID] = call_id
+    attributes[attr.TOOL_TYPE] = "function"
+    subagent = markers.subagent(name, arguments)
+    if target := subagent or run.hand_off or markers.background_agent(name, arguments):
+        attributes[attr.TARGET] = target
+        attributes[attr.TRANSFER_MODE] = attr.RETURN_TO_CALLER if subagent else attr.PASS_CONTROL
+    step = run.step = starter.start(Kind.TOOL, name, parent, attributes, captured(arguments))
+    if (graph := run.graph) is not None:
+        run.call = graph.claim(call_id, name, arguments)
+        if run.call is not None:
+            run.call.run_id = run.id
+        if name == markers.PARSE_ERROR_TOOL:
+            graph.unparsed = ()
+        elif is_direct is not False and parent is graph.step and parent.is_loop:
+            graph.last_tools[call_id or (run.call and run.call.id) or name] = step
+    if subagent is not None:
+        question = captured(field(arguments, "description"))
+        run.delegation = starter.start(Kind.DELEGATION, subagent, step, None, question)
+
+
+def read_result(
+    starter: Starter, run: RunRecord, step: TrackedStep, output: object
+) -> tuple[Verdict, object]:
+    """The verdict for what a tool returned, and the part of it that the model is shown."""
+    answer = _own_answer(output, run.call_id)
+    if run.call_id is None and answer is not None:
+        call_id = field(answer, "tool_call_id")
+        step.describe({attr.CALL_ID: call_id})
+        if run.graph is not None:
+            run.call = run.graph.claim(call_id, run.name, None)
+    if answer is None:
+        verdict = run.handled or markers.verdict_of_answer(run.name, output)
+        # A command's update is the graph's state, and no result.
+        result = "" if messages.is_command(output) else output
+    else:
+        verdict, result = markers.verdict_of_answer(run.name, answer), messages.text(answer)
+    if run.call is not None:
+        run.call.failure_seen = verdict.failed or is_error_message(answer)
+    if answer is not output and not verdict.failed:
+        _note_hand_offs(run, step, output)
+        if run.name in background.TOOLS and run.graph is not None:
+            tasks = field(messages.update_of(output), background.STATE_KEY)
+            background.note_tasks(starter, run.graph, step, tasks, messages.text(answer))
+    return verdict, result
+
+
+def _own_answer(output: object, call_id: str | None) -> Any:
     """A tool's message among what it returned. A command can also carry the answers of its siblings."""
     read = stored_fields(output)
     if type(own := read("tool_call_id")) is str and own == call_id and is_word(read("type"), "tool"):
@@ -27,7 +91,7 @@ def own_answer(output: object, call_id: str | None) -> Any:
     return answers[0] if answers else None
 
 
-def note_hand_offs(tool: RunRecord, step: TrackedStep, output: object) -> None:
+def _note_hand_offs(tool: RunRecord, step: TrackedStep, output: object) -> None:
     """The target of a hand-off runs later, as a node. The tool's success says nothing about it."""
     for node, in_parent in messages.destinations(output):
         graph = tool.graph

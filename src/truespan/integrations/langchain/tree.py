@@ -12,13 +12,12 @@ from ...conventions.langchain import content, graphs, markers, messages
 from ...conventions.langchain.graphs import has_node_tag
 from ...core import settings
 from ...core.content import captured
-from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, inherited
+from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict
 from ...core.steps import Attributes
-from ...core.values import field, stored_fields
-from ...runtime import pauses
+from ...core.values import stored_fields
 from ...runtime.tracker import Tracker
-from . import background, endings, model_calls, nodes, tool_calls
-from .runs import GraphRecord, OpenRuns, RunRecord
+from . import endings, model_calls, node_outputs, nodes, tool_calls
+from .runs import OpenRuns, RunRecord
 from .starts import Starter, beside_peer, identity, peer_attaches_late
 
 __all__ = ["RunTree", "beside_peer", "has_node_tag", "peer_attaches_late"]
@@ -102,7 +101,7 @@ class RunTree:
         try:
             graph = run.graph
             if run.is_node and graph is not None:
-                self._node_returned(run, graph, outputs)
+                node_outputs.read(self._starter, run, graph, outputs, self._fail_if_open)
             elif run.is_graph and graph is not None:
                 if graph.paused:
                     verdict = INTERRUPTED
@@ -141,59 +140,19 @@ class RunTree:
     ) -> RunRecord | None:
         """`is_direct` is the tool's `return_direct`, if that is known."""
         run = self._add(run_id, parent_id, name)
-        if run is None:
-            return None
-        parent = self._starter.enclosing(run.parent)
-        run.agent_name = metadata.get("lc_agent_name")
-        run.call_id = call_id
-        run.hand_off = markers.declared_hand_off(metadata)
-        attributes = {} if run.parent else identity(metadata, tags)
-        attributes[attr.CALL_ID] = call_id
-        attributes[attr.TOOL_TYPE] = "function"
-        attributes[attr.TOOL_DESCRIPTION] = description or None
-        subagent = markers.subagent(name, arguments)
-        if target := subagent or run.hand_off or markers.background_agent(name, arguments):
-            attributes[attr.TARGET] = target
-            attributes[attr.TRANSFER_MODE] = attr.RETURN_TO_CALLER if subagent else attr.PASS_CONTROL
-        step = run.step = self._starter.start(Kind.TOOL, name, parent, attributes, captured(arguments))
-        if (graph := run.graph) is not None:
-            run.call = graph.claim(call_id, name, arguments)
-            if run.call is not None:
-                run.call.run_id = run_id
-            if name == markers.PARSE_ERROR_TOOL:
-                graph.unparsed = ()
-            elif is_direct is not False and parent is graph.step and parent.is_loop:
-                graph.last_tools[call_id or (run.call and run.call.id) or name] = step
-        if subagent is not None:
-            question = captured(field(arguments, "description"))
-            run.delegation = self._starter.start(Kind.DELEGATION, subagent, step, None, question)
+        if run is not None:
+            attributes = {} if run.parent else identity(metadata, tags)
+            attributes[attr.TOOL_DESCRIPTION] = description or None
+            tool_calls.start(self._starter, run, metadata, arguments, call_id, is_direct, attributes)
         return run
 
     def tool_ended(self, run_id: Hashable, output: object) -> None:
         run = self._runs.take(run_id)
         if run is None or run.step is None:
             return
-        step, verdict, result = run.step, UNKNOWN, output
+        verdict, result = UNKNOWN, output
         try:
-            answer = tool_calls.own_answer(output, run.call_id)
-            if run.call_id is None and answer is not None:
-                call_id = field(answer, "tool_call_id")
-                step.describe({attr.CALL_ID: call_id})
-                if run.graph is not None:
-                    run.call = run.graph.claim(call_id, run.name, None)
-            if answer is None:
-                verdict = run.handled or markers.verdict_of_answer(run.name, output)
-                # A command's update is the graph's state, and no result.
-                result = "" if messages.is_command(output) else output
-            else:
-                verdict, result = markers.verdict_of_answer(run.name, answer), messages.text(answer)
-            if run.call is not None:
-                run.call.failure_seen = verdict.failed or tool_calls.is_error_message(answer)
-            if answer is not output and not verdict.failed:
-                tool_calls.note_hand_offs(run, step, output)
-                if run.name in background.TOOLS and run.graph is not None:
-                    tasks = field(messages.update_of(output), background.STATE_KEY)
-                    background.note_tasks(self._starter, run.graph, step, tasks, messages.text(answer))
+            verdict, result = tool_calls.read_result(self._starter, run, run.step, output)
         finally:
             self._close_tool(run, verdict, result)
 
@@ -297,50 +256,12 @@ class RunTree:
             graph.is_guessed, graph.is_executor = False, is_executor
             graph.step.is_loop = is_executor or graphs.is_prebuilt_loop(runnable)
 
-    def _node_returned(self, node: RunRecord, graph: GraphRecord, outputs: object) -> None:
-        if graph.is_guessed and graph.step.is_loop:
-            nodes.review_guess(node, graph, outputs)
-        update = (
-            messages.update_of(outputs) if graph.step.is_loop and node.name != graphs.TOOLS_NODE else None
-        )
-        if update and graph.step.unanswered is None and _is_only_the_reply(update, graph):
-            return
-        if graph.calls:
-            self._read_answers(node, graph, outputs, update if node.name in graphs.MODEL_NODES else None)
-        if node.pausing:
-            tool_calls.end_held(node, was_swallowed=True)
-        if update:
-            endings.node_returned(self._starter, node, graph, update)
-            if background.STATE_KEY in update:
-                background.note_tasks(self._starter, graph, graph.step, update[background.STATE_KEY])
-
-    def _read_answers(
-        self, node: RunRecord, graph: GraphRecord, outputs: object, models_update: dict[str, Any] | None
-    ) -> None:
-        """Find the failures that no tool callback shows: unknown tools, and middleware's refusals."""
-        for message in messages.tool_messages(outputs):
-            call = graph.calls.pop(field(message, "tool_call_id"), None)
-            if call is None or call.failure_seen:
-                continue
-            verdict = None
-            if tool_calls.is_error_message(message):
-                verdict = tool_calls.verdict_of_refusal(node, call, message)
-            elif models_update is not None and not call.started:
-                verdict = endings.verdict_of_structured_answer(message, models_update)
-                if verdict is None:
-                    graph.last_tools[call.id] = None
-            if verdict is None:
-                continue
-            call.failure_seen = True
-            if node.returned is not None:
-                tool_calls.end_returned(node, verdict)
-            elif self.is_open(call.run_id):  # older streams have no event for a tool that raises
-                self.raised(call.run_id, verdict)
-            elif verdict.failed:
-                parent = self._starter.enclosing(node)
-                step = tool_calls.infer_tool(self._starter, parent, call, verdict, messages.text(message))
-                if graph.step.is_loop and node.name == graphs.TOOLS_NODE:
-                    graph.last_tools[call.id] = step
+    def _fail_if_open(self, run_id: Hashable, verdict: Verdict) -> bool:
+        """Older streams have no event for a tool that raises."""
+        is_open = self.is_open(run_id)
+        if is_open:
+            self.raised(run_id, verdict)
+        return is_open
 
     def _close_tool(self, run: RunRecord, verdict: Verdict, output: object) -> None:
         step, node = run.step, run.parent
@@ -369,7 +290,7 @@ class RunTree:
         if (step := run.step) is not None:
             try:
                 if run.is_graph and run.graph is not None:
-                    self._close_graph(run.graph, verdict)
+                    endings.graph_ended(self._starter, run.graph, verdict)
                 step.set_output(output)
             finally:
                 step.finish(verdict)
@@ -383,32 +304,6 @@ class RunTree:
             run.delegation.set_output(output)
             run.delegation.finish(verdict)
 
-    def _close_graph(self, graph: GraphRecord, verdict: Verdict) -> None:
-        step = graph.step
-        tool_calls.infer_unparsed(self._starter, graph)
-        if verdict.failed:
-            step.describe({attr.FAILED_NODE: graph.failed_node})
-        elif verdict.outcome is Outcome.INTERRUPTED and (graph.paused or graph.outer is not None):
-            waiting = graph.waiting or [
-                call.name for call in graph.asked if not call.started and call.id in graph.calls
-            ]
-            pauses.note(step, graph.pause_key, waiting)
-            if graph.outer is not None:
-                graph.outer.waiting += waiting
-        for target, times in list(graph.hand_offs.items()):
-            if verdict.outcome is Outcome.SUCCESS and not graph.has_gaps:
-                ending = failure(f"{target} was handed work and never started", "unknown_agent")
-            else:
-                ending = inherited(verdict) or UNKNOWN._replace(forced=verdict.forced)
-            for time_ns in times:
-                self._tracker.infer_delegation(target, step, ending, time_ns)
-
     def _let_go(self, top: RunRecord) -> None:
         for run in self._runs.let_go(top):
             tool_calls.end_held(run)
-
-
-def _is_only_the_reply(update: dict[str, Any], graph: GraphRecord) -> bool:
-    """Most of a live loop's model nodes write just what the model said, which has been read already."""
-    written = update.get("messages")
-    return len(update) == 1 and type(written) is list and len(written) == 1 and written[0] is graph.reply
