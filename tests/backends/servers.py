@@ -1,4 +1,4 @@
-"""The real Collector, Jaeger, Prometheus and Phoenix, each on ports of its own."""
+"""The real Collector, Jaeger, Prometheus, Phoenix and MLflow, each on ports of its own."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.request import Request
 
 import yaml
 
-from .programs import CONFIG, LOOPBACK, Server, free_port, get, get_json, program, wait_for
+from .programs import CONFIG, LOOPBACK, PATIENCE, Server, free_port, get, get_json, http, program, wait_for
 
 
 def _address() -> str:
@@ -176,3 +177,58 @@ class Phoenix(Server):
 
     def spans(self) -> list[dict[str, Any]]:
         return list(get_json(f"{self.url}/v1/projects/default/spans", limit=1000)["data"])
+
+    def session(self, name: str) -> tuple[int, list[int]]:
+        """Its number of traces, and its input and output tokens, from the API behind the Sessions page."""
+        fields = "numTraces tokenUsage { prompt completion }"
+        query = f"{{ session: getProjectSessionById(sessionId: {json.dumps(name)}) {{ {fields} }} }}"
+        body = json.dumps({"query": query}).encode()
+        request = Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
+        with http.open(request, timeout=PATIENCE) as response:
+            session = json.load(response)["data"]["session"]
+        return session["numTraces"], list(session["tokenUsage"].values())
+
+
+class MLflow(Server):
+    """Takes spans into its default experiment."""
+
+    HEADERS = "x-mlflow-experiment-id=0"
+
+    def __init__(self, folder: Path) -> None:
+        port = free_port()
+        self.url = f"http://{LOOPBACK}:{port}"
+        env = {
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "MLFLOW_MODEL_CATALOG_URI": "",  # or it fetches prices from GitHub
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        }
+        command = [program("mlflow"), "server", f"--host={LOOPBACK}", f"--port={port}", "--workers=1"]
+        super().__init__(folder, command, f"{self.url}/health", env)
+
+    def kill(self) -> None:
+        """The server is a child of the command, and would outlive a kill."""
+        if self._process:
+            self.stop()
+
+    def traces(self) -> list[dict[str, Any]]:
+        """Each trace's summary with its `spans`, oldest first."""
+        found = get_json(f"{self.url}/api/2.0/mlflow/traces", experiment_ids=0, order_by="timestamp_ms")
+        return [self._trace(each["request_id"]) for each in found.get("traces", [])]
+
+    def _trace(self, trace_id: str) -> dict[str, Any]:
+        trace = get_json(f"{self.url}/api/3.0/mlflow/traces/get", trace_id=trace_id, allow_partial="true")
+        spans = [{**span, "attributes": _as_dict(span["attributes"])} for span in trace["trace"]["spans"]]
+        return {**trace["trace"]["trace_info"], "spans": spans}
+
+
+def _as_dict(pairs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {pair["key"]: _as_value(pair.get("value", {})) for pair in pairs}
+
+
+def _as_value(any_value: Mapping[str, Any]) -> Any:
+    """Unwraps OTLP's AnyValue, as MLflow writes it."""
+    if "kvlist_value" in any_value:
+        return _as_dict(any_value["kvlist_value"].get("values", []))
+    if "array_value" in any_value:
+        return [_as_value(each) for each in any_value["array_value"].get("values", [])]
+    return next(iter(any_value.values()), None)
