@@ -55,7 +55,10 @@ def test_watch_alone_has_the_outcomes_that_the_spans_would_have(name):
     scenario = SCENARIOS[name]
     with truespan.watch() as turn:
         scenario.play(scenario.modes[0], NoOpTracer())
-    assert sorted(outcomes(turn)) == sorted(" ".join(line.split()[:3]) for line in scenario.tree)
+    expected = [" ".join(line.split()[:3]) for line in scenario.tree]
+    assert sorted(outcomes(turn)) == sorted(
+        expected + [f"node {node} error" for node in scenario.failed_nodes]
+    )
 
 
 def test_watch_alone_sees_an_openai_agents_run():
