@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextvars import ContextVar, Token
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -16,6 +18,18 @@ from . import ambient
 from .step import TrackedStep
 
 
+def _context_variable() -> Any:
+    """Where the API keeps the context, as its own token shows. A stream switches context for each token."""
+    token = otel_context.attach(otel_context.get_current())
+    otel_context.detach(token)
+    if isinstance(token, Token):
+        return token.var
+    return SimpleNamespace(get=otel_context.get_current, set=otel_context.attach, reset=otel_context.detach)
+
+
+_CONTEXT: ContextVar[Context] = _context_variable()
+
+
 class StepScope:
     """An integration overrides `returned`, `raised` and `yielded`. What those raise never reaches the caller.
 
@@ -24,7 +38,13 @@ class StepScope:
 
     # Whether a generator is cleaning up because its reader left.
     reader_left = False
+    # A subclass can name a variable that holds the scope while its call runs.
+    variable: ContextVar[Any] | None = None
+    # False leaves the OpenTelemetry context alone.
+    attaches = True
     _context: Context | None = None
+    _token: Any = None
+    _variable_token: Any = None
 
     def __init__(self, step: TrackedStep | None) -> None:
         self.step = step
@@ -42,16 +62,25 @@ class StepScope:
 
     def resume(self) -> None:
         """The call is about to run; a generator does so for each item."""
-        context = self._context
-        if context is None:
-            context = otel_context.get_current() if self.step is None else ambient.context_inside(self.step)
-        self._token = otel_context.attach(context)
+        if self.variable is not None:
+            self._variable_token = self.variable.set(self)
+        if self.attaches:
+            context = self._context
+            if context is None:
+                context = _CONTEXT.get() if self.step is None else ambient.context_inside(self.step)
+            self._token = _CONTEXT.set(context)
 
     def suspend(self) -> None:
         """The call has yielded, returned or raised."""
-        self._context = otel_context.get_current()
-        ambient.restore(self._token)
-        del self._token
+        try:
+            if self.attaches:
+                self._context = _CONTEXT.get()
+                _CONTEXT.reset(self._token)
+            if self.variable is not None:
+                self.variable.reset(self._variable_token)
+        except ValueError:  # an abandoned generator is finalised in some other context
+            pass
+        self._token = self._variable_token = None
 
     def end(self, value: object, error: BaseException | None) -> None:
         """End the step, also if we fail to read how it went."""
