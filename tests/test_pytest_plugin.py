@@ -123,6 +123,40 @@ def test_a_framework_that_a_test_imports_and_runs_in_a_pool_is_seen(tmp_path):
     assert message.startswith("hidden failure in tool lookup: customer not found")
 
 
+def test_another_librarys_spans_are_seen_before_and_after_a_test_sets_its_own_provider(tmp_path):
+    source = """
+import contextlib
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+tracer = trace.get_tracer("library")
+
+def agent(name):
+    return tracer.start_as_current_span(name, attributes={"gen_ai.operation.name": "invoke_agent"})
+
+def test_hides_with_no_sdk():
+    with agent("lead"), contextlib.suppress(OSError), agent("researcher"):
+        raise OSError("down")
+
+def test_fine_sets_a_provider():
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    trace.set_tracer_provider(provider)
+    with agent("lead"):
+        assert trace.get_tracer_provider() is provider
+    assert len(exporter.get_finished_spans()) == 1
+
+def test_hides_on_that_provider():
+    test_hides_with_no_sdk()
+"""
+    headlines = [message and message.splitlines()[0] for message in failures(tmp_path, source, FLAG).values()]
+
+    hidden = "hidden failure in delegation researcher: down"
+    assert headlines == [hidden, None, hidden]
+
+
 def test_without_the_flag_it_fails_nothing_and_imports_nothing_heavy(tmp_path):
     first = """
 import sys

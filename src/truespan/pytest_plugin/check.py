@@ -12,6 +12,7 @@ from ..runtime import registry
 from ..runtime.tracker import live
 from ..turn.row_store import RowStore
 from ..turn.tree import drawn
+from .stand_in import recording
 
 _WAY_OUT = "If the test means this to happen, mark it with @pytest.mark.allow_hidden_failures."
 
@@ -26,7 +27,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     registry.enable(for_all=True)
     live.listeners += (store,)
     try:
-        yield
+        with recording():
+            yield
     except Exception:
         if tree := drawn(store.rows()):
             item.add_report_section("call", "agent runs", tree)
