@@ -154,7 +154,7 @@ def test_captured_content_is_complete_and_redacted(traces, run):
     reply = {"role": "assistant", "parts": [asked], "finish_reason": "tool_calls"}
     assert json.loads(first["gen_ai.output.messages"]) == [reply]
     prompt = json.loads(second["gen_ai.input.messages"])
-    assert [message["role"] for message in prompt] == ["system", "user", "assistant", "tool"]
+    assert [message["role"] for message in prompt] == ["user", "assistant", "tool"]
     assert prompt[-1]["parts"] == [{"type": "tool_call_response", "id": "c1", "response": "4713"}]
     assert json.loads(second["gen_ai.system_instructions"]) == [{"type": "text", "content": "Be 4700."}]
     (defined,) = json.loads(second["gen_ai.tool.definitions"])

@@ -8,7 +8,7 @@ from typing import Any
 from ...conventions import attributes as attr
 from ...conventions.replies import provider_name
 from ...core import settings
-from ...core.content import Message, captured_list, captured_messages
+from ...core.content import captured_list, captured_messages
 from ...core.steps import Attributes
 from ...core.values import field
 from . import items
@@ -46,10 +46,7 @@ def prompt_made(prompt: object, *_: object) -> None:
 
 
 def captured_prompt(prompt: Any) -> str | None:
-    if prompt is None:
-        return None
-    system = Message("system", prompt.instructions) if prompt.instructions else None
-    return captured_messages(items.for_capture(reversed(prompt.input)), system)
+    return None if prompt is None else captured_messages(items.for_capture(reversed(prompt.input)))
 
 
 def attributes_of(attempt: Callable[[], Any], prompt: Any) -> Attributes:
