@@ -80,6 +80,11 @@ def test_a2a_rules_that_need_a_set_up_of_their_own():
     )
 
 
+@pytest.mark.xdist_group("adk")
+def test_adks_remote_agent_and_its_task_are_one_delegation():
+    run_in("adk", "-m", "tests.frameworks.inside.adk_over_a2a")
+
+
 @mcp
 @pytest.mark.parametrize("play", ["answers:stdio", "times_out:stdio", "cancelled:stdio"])
 def test_an_mcp_call_is_one_trace_also_when_it_is_cancelled(play):
@@ -97,6 +102,15 @@ def test_a_pause_is_no_error_on_mcps_own_spans(set_up, play):
 
     assert outcomes(result, "tools/call lookup") == [("tool", "interrupted")]
     assert not [span.name for span in result.spans if span.status == "ERROR"]
+
+
+@mcp
+@pytest.mark.parametrize("set_up", FRAMEWORKS["mcp"].set_ups)
+def test_a_request_that_got_no_response_is_an_error_on_mcps_own_span(set_up):
+    spans = played("mcp", set_up)["server_is_killed:stdio"].spans
+    (request,) = (span for span in spans if span.name == "MCP send tools/call lookup")
+
+    assert (request.status, request.status_message) == ("ERROR", "Connection closed")
 
 
 @mcp

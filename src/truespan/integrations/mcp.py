@@ -13,11 +13,12 @@ from opentelemetry.context import Context
 from ..conventions.dialects.mcp import SIGN_IN_REQUIRED
 from ..core import guard
 from ..core.content import captured
-from ..core.outcomes import CONTAINERS, INTERRUPTED, UNKNOWN, Kind
+from ..core.outcomes import CONTAINERS, INTERRUPTED, UNKNOWN, Kind, failure
 from ..core.results import is_word, returned_failure, verdict_of_result
 from ..core.values import field, stored_fields
 from ..runtime import ambient
-from ..runtime.patching import Patch, PatchSet, around
+from ..runtime.observing import own_step
+from ..runtime.patching import Patch, PatchSet, around, before
 from ..runtime.registry import INTEGRATIONS
 from ..runtime.scopes import StepScope, scoped
 from ..runtime.step import TrackedStep
@@ -26,6 +27,8 @@ from ..spans.step import Writes
 from ..turn import carriers
 
 _TRACELOOP = "opentelemetry.instrumentation.mcp"
+# MCP's own spans have the protocol's code as their error type.
+_CONNECTION_CLOSED = "-32000"
 
 _is_tracing = INTEGRATIONS["mcp"].is_tracing
 _propagating = guard.Guard("the propagator", guard.foreign_error)
@@ -116,6 +119,14 @@ def _serve_in_span(function: Any, _middleware: Any, args: Any, kwargs: Any) -> A
     return function(args[0], call_next, **kwargs)
 
 
+def _request_ended(_: Any, args: Any, _kwargs: Any) -> None:
+    """Only a closed connection ends a request that was sent with neither a response nor an exception."""
+    span, _method, result = args
+    request = own_step(span) if result is None and sys.exc_info()[1] is None else None
+    if request is not None and request.kind is Kind.PLUMBING and "jsonrpc.request.id" in span.attributes:
+        request.report(failure("Connection closed", _CONNECTION_CLOSED))
+
+
 async def _serve_in_callers_trace(function: Any, _server: Any, args: Any, kwargs: Any) -> Any:
     token = None
     with _propagating:
@@ -139,6 +150,8 @@ _VERSION_2 = [
     Patch("mcp.client.session", "ClientSession.call_tool", scoped(_begin)),
     # Without context, the server's span of a cancellation is a trace of its own.
     Patch("mcp.shared.jsonrpc_dispatcher", "JSONRPCDispatcher.notify", around(_notify)),
+    # A request's span shows only a response, so it looks healthy when the server died.
+    Patch("mcp.shared._otel", "record_result", before(_request_ended)),
     # The server's span has no reason for a failure, and no sign of a request for input.
     Patch("mcp.server._otel", "OpenTelemetryMiddleware.__call__", around(_serve_in_span)),
 ]

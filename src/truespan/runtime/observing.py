@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import weakref
+
 from opentelemetry import trace
 from opentelemetry.context import Context
 
 from ..conventions import attributes as attr
-from ..core.outcomes import SUCCESS, Kind, Verdict
+from ..core.outcomes import AGENTS, SUCCESS, Kind, Verdict
 from ..core.results import verdict_of_result
 from . import ambient
 from .step import TrackedStep
 from .tracker import live
+
+# The agents that do nothing but pass their work to one in another process.
+proxies: weakref.WeakSet[TrackedStep] = weakref.WeakSet()
 
 
 def own_step(span: trace.Span | None = None) -> TrackedStep | None:
@@ -32,3 +37,13 @@ def report_result(tool: TrackedStep, result: object) -> None:
 def write_failed_call(agent: TrackedStep, name: object, call_id: object, verdict: Verdict) -> None:
     """A tool call that failed before it could start, so that the framework has no span for it."""
     live.start(Kind.TOOL, name, agent, {attr.CALL_ID: call_id}, context=Context()).finish(verdict)
+
+
+def proxy_steps() -> list[TrackedStep]:
+    """The delegation whose agent is the current step and a proxy, then that agent if it has a wrapper."""
+    step = ambient.current_step()
+    if step is None or step not in proxies or step.verdict is not None:
+        return []
+    wrapper = step.owner()
+    steps = [wrapper, step] if not step.is_counted and wrapper and wrapper.kind in AGENTS else [step]
+    return steps if steps[0].kind is Kind.DELEGATION else []

@@ -208,3 +208,17 @@ def test_the_older_tracing_stays_on_for_who_asks_for_it():
     asked = os.environ | {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "true"}
 
     assert subprocess.check_output([sys.executable, "-c", source], env=asked, text=True) == "True\n"
+
+
+@pytest.mark.parametrize("mode", ["sent", "streamed", "polled"])
+def test_a_reply_links_to_the_pause_on_each_side(exported, mode):
+    async def scene(caller):
+        await caller.ask("ask")
+        await caller.ask("complete")
+
+    play(scene, mode)
+
+    for kind in ("delegation", "run"):
+        paused, resumed = (span for span in exported() if span.attributes["truespan.kind"] == kind)
+        assert [link.context.span_id for link in resumed.links] == [paused.context.span_id]
+        assert not paused.links

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,9 +15,12 @@ from ...core import guard
 from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, Kind, Verdict
 from ...core.steps import Attributes
+from ...runtime import observing, pauses
 from ...runtime.registry import INTEGRATIONS
 from ...runtime.scopes import StepScope, Wrapper, around_async_generator, around_coroutine
+from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
+from ...spans.step import Writes
 from . import events, reports, tasks
 
 _is_tracing = INTEGRATIONS["a2a"].is_tracing
@@ -29,6 +33,8 @@ class Poll(StepScope):
 
     _task: tasks.Task | None = None
     _task_id = ""
+    # A framework's steps that already stand for the task. Ours then has no span, and tells them the outcome.
+    _proxies: Sequence[TrackedStep] = ()
 
     def __init__(self) -> None:
         super().__init__(None)
@@ -54,16 +60,33 @@ class Poll(StepScope):
     def _start(self, more: Attributes, question: str | None = None) -> None:
         card = self._client._card
         attributes = {attr.AGENT_DESCRIPTION: card.description or None, **_address(self._client), **more}
-        self.step = live.start(
-            Kind.DELEGATION, card.name, None, attributes, captured(question), time_ns=self._start_ns
-        )
+        pause = pauses.resume(self._pause_key())
+        links = pause.links if pause else ()
+        if self._proxies:
+            self._proxies[0].describe(attributes)
+            self._proxies[0].links += links
+            self.step = live.new_step(Kind.PLUMBING, card.name, self._proxies[-1], {}, self._start_ns)
+            self.step.writes, self.step.is_counted = Writes.NEVER, False
+            live.begin(self.step)
+        else:
+            asked = captured(question)
+            self.step = live.start(
+                Kind.DELEGATION, card.name, None, attributes, asked, time_ns=self._start_ns, links=links
+            )
         self._task = tasks.Task(self.step)
         self._name_task(self._task_id)
+
+    def _pause_key(self) -> object:
+        return ("a2a client", self._client._card.name, self._task_id) if self._task_id else None
+
+    def _delegation(self) -> TrackedStep:
+        assert self.step is not None
+        return self._proxies[0] if self._proxies else self.step
 
     def _name_task(self, task_id: str) -> None:
         self._task_id = task_id
         if task_id and self.step is not None and self._task is not None:
-            self.step.describe({events.TASK_ID: task_id})
+            self._delegation().describe({events.TASK_ID: task_id})
             tasks.remember(self._client._card.name, task_id, self._task)
 
     def _learn(self, verdict: Verdict, event: Any = None) -> None:
@@ -77,9 +100,13 @@ class Poll(StepScope):
         try:
             if event is not None:
                 self._task.is_settled = verdict is not INTERRUPTED
-                self.step.set_output(self._answer.text)
-                reports.merge(event, self.step, verdict)
+                self._delegation().set_output(self._answer.text)
+                reports.merge(event, self._delegation(), verdict)
+            if verdict is INTERRUPTED:
+                pauses.note(self._delegation(), self._pause_key())
         finally:
+            for proxy in self._proxies:
+                proxy.report(verdict)
             self.step.finish_now(verdict)
 
     def returned(self, value: Any) -> None:
@@ -149,6 +176,7 @@ class Send(_Stream):
         if (task := self._find_task()) and task.waits_for_poll and (step := task.open_step()):
             self._task, self.step, task.waits_for_poll = task, step, False  # more input for a running task
         else:
+            self._proxies = () if self._is_polled else observing.proxy_steps()
             self._start(
                 {attr.DETACHED: self._is_polled or None}, events.text_of(request.message.parts) or None
             )

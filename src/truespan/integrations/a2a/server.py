@@ -10,6 +10,7 @@ from ...conventions.control_flow import verdict_of_exception
 from ...core import guard
 from ...core.content import captured
 from ...core.outcomes import Kind, Outcome, Verdict
+from ...runtime import pauses
 from ...runtime.identity import run_attributes
 from ...runtime.registry import INTEGRATIONS
 from ...runtime.scopes import StepScope
@@ -75,6 +76,8 @@ class _Run(StepScope):
 
     def returned(self, value: Any) -> None:
         self.step.set_output(self._answer.text)
+        if self._verdict is not None and not self._is_settled():
+            pauses.note(self.step, _pause_key(self.step.attribute(events.TASK_ID)))
         self.step.finish_now(self._verdict or events.NO_FINAL_STATE)
 
     def raised(self, error: BaseException) -> None:
@@ -101,4 +104,11 @@ def _watch(context: Any) -> Any:
 def _begin(card: Any, context: Any, turn: Turn) -> _Run:
     attributes = {**run_attributes(context.context_id), events.TASK_ID: context.task_id}
     question = captured(context.get_user_input() or None)
-    return _Run(live.start(Kind.RUN, card.name, None, attributes, question), turn)
+    # Only the link: the failures before a pause were in that pause's report.
+    pause = pauses.resume(_pause_key(context.task_id))
+    links = pause.links if pause else ()
+    return _Run(live.start(Kind.RUN, card.name, None, attributes, question, links=links), turn)
+
+
+def _pause_key(task_id: object) -> object:
+    return "a2a server", task_id

@@ -20,7 +20,7 @@ from typing import Any
 from ...conventions import attributes as attr
 from ...core.answers import UNUSABLE_REPLY
 from ...core.outcomes import AGENTS, INTERRUPTED, SUCCESS, Outcome, Verdict, failure, verdict_for
-from ...runtime import ambient, pauses
+from ...runtime import ambient, observing, pauses
 from ...runtime.identity import run_attributes
 from ...runtime.scopes import StepScope
 from ...runtime.step import TrackedStep
@@ -140,7 +140,7 @@ class AgentScope(StepScope):
             verdict = SUCCESS
         elif self.invocation is not None and self.invocation.is_aborted:
             verdict = verdict_for(Outcome.CANCELLED, "the run was aborted", "CancelledError")
-        elif is_closed:
+        elif is_closed and self.step.reported in (None, INTERRUPTED):  # or its remote task has ended
             verdict = self.cut_off()
         self.step.report(verdict or self.step.reported)
 
@@ -203,6 +203,8 @@ def agent_starts(_: object, args: Any, kwargs: Any) -> None:
     scope = current.get()
     if scope is not None and scope.invocation is None:
         scope.begin(kwargs["callback_context"]._invocation_context, kwargs["agent"])
+        if any(cls.__name__ == "RemoteA2aAgent" for cls in type(scope.agent).__mro__):
+            observing.proxies.add(scope.step)
 
 
 def node_ran(_: object, runner: Any, args: Any, kwargs: Any) -> None:
