@@ -40,15 +40,18 @@ def named(spans, *names):
 
 class TestPhoenix:
     @pytest.fixture(scope="class")
-    def phoenix(self, module_servers):
+    @classmethod
+    def phoenix(cls, module_servers):
         return module_servers.start(Phoenix)
 
     @pytest.fixture(scope="class")
-    def billed(self, phoenix):
+    @classmethod
+    def billed(cls, phoenix):
         return run_desk(phoenix.url)
 
     @pytest.fixture(scope="class")
-    def spans(self, phoenix, billed):
+    @classmethod
+    def spans(cls, phoenix, billed):
         spans = wait_for(phoenix.spans, lambda spans: len(spans) >= SPANS)
         return sorted(spans, key=lambda span: span["start_time"])
 
@@ -99,19 +102,23 @@ class TestPhoenix:
 
 class TestMLflow:
     @pytest.fixture(scope="class")
-    def mlflow(self, module_servers):
+    @classmethod
+    def mlflow(cls, module_servers):
         return module_servers.start(MLflow)
 
     @pytest.fixture(scope="class")
-    def billed(self, mlflow):
+    @classmethod
+    def billed(cls, mlflow):
         return run_desk(mlflow.url, mlflow.HEADERS)
 
     @pytest.fixture(scope="class")
-    def traces(self, mlflow, billed):
+    @classmethod
+    def traces(cls, mlflow, billed):
         return wait_for(mlflow.traces, lambda traces: sum(len(trace["spans"]) for trace in traces) >= SPANS)
 
     @pytest.fixture(scope="class")
-    def spans(self, traces):
+    @classmethod
+    def spans(cls, traces):
         spans = [span for trace in traces for span in trace["spans"]]
         return sorted(spans, key=lambda span: int(span["start_time_unix_nano"]))
 
