@@ -23,12 +23,14 @@ from .starts import peer_attaches_late
 from .tree import RunTree
 
 tree = RunTree(live)
+current_scope: ContextVar[CallScope | None] = ContextVar("truespan-call-scope", default=None)
 
 
 class CallScope(StepScope):
     """Around one call of a graph (`Kind.RUN`), node, tool, model or retriever. Callbacks start its step."""
 
     step = None
+    variable = current_scope
     runs: tuple[RunRecord, ...] = ()
     # The context before the first run was made current.
     _outer: Context | None = None
@@ -40,7 +42,7 @@ class CallScope(StepScope):
         self.instance = instance
         self.call_id = call_id
         self._enclosing = current_scope.get() if kind is Kind.RUN else None
-        self._attaches = not peer_attaches_late.get()
+        self.attaches = not peer_attaches_late.get()
 
     def true_parent(self, parent_id: object) -> object:
         """A tool that passes its `config` on can make its agent look like its sibling."""
@@ -51,17 +53,6 @@ class CallScope(StepScope):
                 return tool.id
         return parent_id
 
-    def resume(self) -> None:
-        self._scope_token = current_scope.set(self)
-        if self._attaches:
-            super().resume()
-
-    def suspend(self) -> None:
-        if self._attaches:
-            super().suspend()
-        ambient.restore(self._scope_token)
-        del self._scope_token
-
     def raised(self, error: BaseException) -> None:
         for run in self.runs:
             if tree.get(run.id) is run:
@@ -70,7 +61,7 @@ class CallScope(StepScope):
     def take(self, run: RunRecord) -> None:
         """Make a run that has just started current until the call ends."""
         self.runs += (run,)
-        if len(self.runs) == 1 and run.step is not None and self._attaches and not peer_attaches_late.get():
+        if len(self.runs) == 1 and run.step is not None and self.attaches and not peer_attaches_late.get():
             self._outer = otel_context.get_current()
             otel_context.attach(ambient.context_inside(run.step, self._outer))
 
@@ -97,7 +88,6 @@ class EventReader(StepScope):
         del self._reader_token
 
 
-current_scope: ContextVar[CallScope | None] = ContextVar("truespan-call-scope", default=None)
 event_reader: ContextVar[EventReader | None] = ContextVar("truespan-event-reader", default=None)
 
 

@@ -37,6 +37,7 @@ class RunTree:
         self._starter = Starter(tracker, context)
         self._runs = OpenRuns()
         self.get = self._runs.get
+        self.get_open = self._runs.by_id.get
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -173,10 +174,9 @@ class RunTree:
             model_calls.start(self._starter, run, name, metadata, prompt, parameters, own)
         return run
 
-    def chunk_arrived(self, run_id: Hashable) -> None:
-        run = self._runs.by_id.get(run_id)
-        if run is not None and run.awaits_chunk and run.step is not None:
-            run.awaits_chunk = False
+    def first_chunk_arrived(self, run: RunRecord) -> None:
+        run.awaits_chunk = False
+        if run.step is not None:
             seconds = (self._tracker.now() - run.start_ns) / 1e9
             run.step.describe({attr.TIME_TO_FIRST_CHUNK: seconds, attr.REQUEST_PREFIX + "stream": True})
 
