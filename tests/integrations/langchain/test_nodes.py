@@ -1,5 +1,6 @@
 """The nodes of a graph that the user wrote, and whose run it is."""
 
+import json
 import sys
 
 import pytest
@@ -110,3 +111,16 @@ def test_each_agent_has_its_question_and_its_answer(traces):
         "researcher",
         "return_to_caller",
     )
+
+
+def test_a_node_has_the_state_that_it_read_and_wrote_without_the_history(traces):
+    class State(MessagesState):
+        query: str
+
+    truespan.instrument(capture_content=True)
+    builder = StateGraph(State).add_node("rewrite", lambda state: {"query": "anvils"})
+    builder.add_edge(START, "rewrite").compile().invoke({"messages": ["Hello.", "Well?"], "query": "Acme"})
+
+    node = traces.one("rewrite").attributes
+    assert json.loads(node["truespan.input"]) == {"messages": "Well?", "query": "Acme"}
+    assert json.loads(node["truespan.output"]) == {"query": "anvils"}

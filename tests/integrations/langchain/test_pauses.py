@@ -55,3 +55,12 @@ def test_a_run_that_stops_before_its_tools_names_them(traces):
     agent("lead", [cast.search()], call("search"), **options).invoke(QUESTION, THREAD)
 
     assert traces.one("lead").attributes["truespan.waiting_for"] == ("search",)
+
+
+def test_a_resumes_question_is_the_persons_answer(traces):
+    truespan.instrument(capture_content=True)
+    graph = lead()
+    graph.invoke(QUESTION, THREAD)
+    graph.invoke(Command(resume={"approved": True}), THREAD)
+
+    assert traces.all("lead")[-1].attributes["truespan.input"] == '{"approved": true}'

@@ -145,7 +145,16 @@ def text(message: object) -> str:
 
 def summary(state: object) -> object:
     """What stands for a graph's input or output: its last message, if it has messages."""
+    if is_command(state) and (resume := field(state, "resume")) is not None:
+        return resume
     message = last_message(state)
     if message is None:
         message = state if is_a(stored_fields(state)("type"), str) else None
     return text(message) if is_a(_content(message), (str, list)) else state
+
+
+def node_summary(state: object) -> object:
+    """A node works on any key of the state, so only the history is cut down to its last message."""
+    if type(state) is dict and len(state) > 1 and (message := last_message(state)) is not None:
+        return {**state, "messages": text(message)}
+    return summary(state)

@@ -98,7 +98,8 @@ class Starter:
     def open_node(self, run: RunRecord) -> TrackedStep:
         run.awaits_step = False
         parent = self.enclosing(run.parent)
-        run.step = self.start(Kind.NODE, run.name, parent, None, _question(run.inputs), run.start_ns)
+        state = None if run.inputs is None else captured(messages.node_summary(run.inputs))
+        run.step = self.start(Kind.NODE, run.name, parent, None, state, run.start_ns)
         return run.step
 
     def open_graph(self, run: RunRecord, inputs: object) -> GraphRecord:

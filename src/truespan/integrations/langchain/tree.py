@@ -112,12 +112,9 @@ class RunTree:
                 if graph.is_executor and (answer := stored_fields(outputs)("output")) is not None:
                     outputs = answer
             # A node's output is often the whole state, so it is not measured.
-            is_node = run.awaits_step or (run.step is not None and run.step.kind is Kind.NODE)
-            if (
-                settings.current.capture_content
-                if is_node
-                else run.step or run.delegation or run.is_surely_graph
-            ):
+            if run.awaits_step or (run.step is not None and run.step.kind is Kind.NODE):
+                output = messages.node_summary(outputs) if settings.current.capture_content else None
+            elif run.step or run.delegation or run.is_surely_graph:
                 output = messages.summary(outputs)
         finally:
             self._close(run, verdict, output)
