@@ -3,7 +3,7 @@
 import pytest
 
 from truespan.analysis.audit import audit
-from truespan.analysis.findings import Finding
+from truespan.analysis.findings import Doubt, Finding
 
 from .harness import FRAMEWORKS, played, run_in
 from .judging import faults_with_truespan
@@ -73,9 +73,7 @@ def test_audit_finds_nothing_in_spans_that_truespan_amended(name):
 @both
 def test_audit_finds_no_failure_in_a_run_that_had_none(name):
     for title, play in played(name, "alone").items():
-        # These readers leave by cancelling the run, and its own spans say no more than that.
-        is_cancelled = title in ("reader_leaves:sync", "reader_leaves:abandoned", "reader_leaves:graph")
-        if not is_cancelled and not any(step.failed for steps in play.wanted.values() for step in steps):
+        if not any(step.failed for steps in play.wanted.values() for step in steps):
             assert not shown_as_healthy(play), title
 
 
@@ -83,7 +81,7 @@ def test_audit_finds_no_failure_in_a_run_that_had_none(name):
     ("name", "play", "names"),
     [
         case("adk", "model_blocked:async", {"lead", "scripted"}),
-        case("adk", "run_times_out_in_delegation:async", {"researcher", "lookup"}),
+        case("adk", "sibling_fails_in_delegation:async", {"researcher", "lookup"}),
         case("adk", "sub_agent_times_out:async", {"lookup"}),
         case("strands", "model_blocked:async", {"lead", "scripted"}),
         case("strands", "reply_cut_off_with_nothing:async", {"scripted"}),
@@ -93,6 +91,14 @@ def test_audit_finds_no_failure_in_a_run_that_had_none(name):
 )
 def test_audit_finds_what_the_frameworks_own_spans_show(name, play, names):
     assert shown_as_healthy(played(name, "alone")[play]) == names
+
+
+@both
+def test_audit_doubts_a_cancellation_that_a_reader_may_have_caused(name):
+    report = audit(played(name, "alone")["run_times_out_in_delegation:async"].spans)
+
+    assert "researcher" in report.groups[Doubt.OUTCOME_UNKNOWN]
+    assert not report.groups[Finding.FAILURES_SHOWN_AS_HEALTHY]
 
 
 @pytest.mark.parametrize(

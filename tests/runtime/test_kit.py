@@ -94,3 +94,16 @@ def test_undoing_leaves_someone_elses_later_wrapper_in_place(install, traces):
 
     assert play() == "Fine." and heard == [1] and not traces.spans
     assert type(vars(tinyloop.Agent)["run"]) is types.FunctionType
+
+
+@pytest.mark.parametrize("stranger", ["put the original back", "wrapped ours and hid that"])
+def test_instrumenting_again_after_a_strangers_patch_traces_each_call_once(install, traces, stranger):
+    install()
+    tool = importlib.import_module("tinyloop").Tool
+    ours = vars(tool)["call"]
+    tool.call = ours.__wrapped__ if stranger.startswith("put") else lambda self: ours.__get__(self, tool)()
+    truespan.uninstrument()
+    truespan.instrument(traces.provider)
+    play()
+
+    assert len(traces.all("ask")) == 1

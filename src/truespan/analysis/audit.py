@@ -24,6 +24,7 @@ _FINDINGS = {
     evidence.FALSE_ERROR: Finding.HAND_OFFS_SHOWN_AS_ERRORS,
 }
 _NO_HAND_OFF = "no hand-off, but a step that succeeded"
+_CANCELLED_FROM_OUTSIDE = "its whole run was cancelled: by a timeout, or by a reader that left"
 _MARKING_KEYS = tuple(each.role_key for each in DIALECTS if each.marks_success)
 
 _BY_NAME: dict[str, Finding | Doubt] = {each.name: each for each in (*Finding, *Doubt)}
@@ -37,6 +38,7 @@ _SILENT = 16  # no status, no outcome and no output
 _OWES_OUTCOME = 32  # it never ended, or its instrumentation marks each success
 _CUTTABLE = 64
 _REMOTE_PARENT = 128
+_READER_MAY_HAVE_LEFT = 256  # it was cancelled, as its framework also does when a stream's reader leaves
 
 
 def audit(spans: Iterable[SpanRecord]) -> Report:
@@ -75,9 +77,12 @@ def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span,
     found = find_steps(trace)
     # One call has one finding, however many spans show it.
     reported: set[Span] = set()
+    went_on_ns = _last_sign_of_a_cause(trace)
     for span in trace:
         marks, name, reason = span.details.extra
         what, step = _BY_NAME.get(name), found.repeats.get(span, span)
+        if marks & _READER_MAY_HAVE_LEFT and went_on_ns < span.end_ns:
+            what, reason = Doubt.OUTCOME_UNKNOWN, _CANCELLED_FROM_OUTSIDE
         if span in found.unanswered:
             what, reason = Finding.FAILURES_SHOWN_AS_HEALTHY, span.verdict.reason
         if what is not None and (step is span or (isinstance(what, Finding) and step not in reported)):
@@ -88,6 +93,12 @@ def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span,
             yield Doubt.REMOTE_PARENT if marks & _REMOTE_PARENT else Finding.PARENT_NEVER_ARRIVED, span, None
     for what, span in _silent_steps(trace, found):
         yield what, span, None
+
+
+def _last_sign_of_a_cause(trace: list[Span]) -> int:
+    """A reader did not cause a cancellation after which a step started or failed."""
+    steps = (span for span in trace if _marks(span) & _KNOWN)
+    return max((span.end_ns if span.verdict.is_error else span.start_ns for span in steps), default=0)
 
 
 def _silent_steps(trace: list[Span], found: Found) -> Iterable[tuple[Finding | Doubt, Span]]:
@@ -133,6 +144,8 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
     marks |= _KNOWN | _STATES_STATUS * states_status
     if repair.verdict.failed if repair is not None else span.status == "ERROR":
         marks |= _FAILED
+    if repair is not None and repair.verdict.outcome is Outcome.CANCELLED and dialect_of(span.scope).loops:
+        marks |= _READER_MAY_HAVE_LEFT
     if role is Kind.TOOL:
         name = evidence.step_name(span, role)
         marks |= _DELEGATES * bool(name == markers.TASK_TOOL or markers.named_hand_off(name))

@@ -45,6 +45,7 @@ class PatchSet:
         self._lock = threading.RLock()
         self._is_on = False
         self._waiting: set[str] = set()
+        self._ours: set[int] = set()
         # For each patch: its owner, what was there, and what we put there.
         self._applied: dict[Patch, tuple[Any, Any, Any]] = {}
 
@@ -75,7 +76,9 @@ class PatchSet:
                 name = patch.name.rpartition(".")[2]
                 if vars(owner).get(name) is wrapper:
                     setattr(owner, name, original)
+                if not _is_beneath(wrapper, vars(owner).get(name)):  # also if someone's undoing removed ours
                     del self._applied[patch]
+                    self._ours.discard(id(wrapper))
 
     def _patch_module(self, name: str, module: ModuleType) -> None:
         with self._lock:
@@ -95,9 +98,20 @@ class PatchSet:
         *classes, name = patch.name.split(".")
         owner = functools.reduce(getattr, classes, module)
         original = vars(owner)[name]
-        wrapper = wrapt.FunctionWrapper(original, patch.wrap(getattr(owner, name)), lambda: self._is_on)
+        # One that `undo` lost sight of may still be beneath a stranger's, and must stay off for good.
+        wrapper: Any = wrapt.FunctionWrapper(
+            original, patch.wrap(getattr(owner, name)), lambda: self._is_on and id(wrapper) in self._ours
+        )
+        self._ours.add(id(wrapper))
         setattr(owner, name, wrapper)
         self._applied[patch] = owner, original, wrapper
+
+
+def _is_beneath(wrapper: object, function: object) -> bool:
+    """Someone else's wrapper that does not say what it wraps is taken to have replaced ours."""
+    while function is not None and function is not wrapper:
+        function = getattr(function, "__wrapped__", None)
+    return function is not None
 
 
 def _once_run(module: ModuleType, then: Callable[[], None]) -> None:

@@ -102,7 +102,7 @@ def _captured_prompt(args: Any, kwargs: Any, attributes: Attributes) -> str:
     system = _message(messages[0]) if messages and messages[0].get("role") == "system" else None
     if system is not None:
         attributes[attr.SYSTEM_INSTRUCTIONS] = captured_list([{"type": "text", "content": system.text}])
-    return captured_messages(map(_message, reversed(messages[system is not None :])), system)
+    return captured_messages(map(_message, reversed(messages[system is not None :])))
 
 
 @Guard("starting a model call")

@@ -192,4 +192,4 @@ def _captured_prompt(arguments: Any, attributes: Attributes) -> str:
     system = replies.message(messages[0]) if messages[0].role == "system" else None
     if system is not None:
         attributes[attr.SYSTEM_INSTRUCTIONS] = captured_list([{"type": "text", "content": system.text}])
-    return captured_messages(map(replies.message, reversed(messages[system is not None :])), system)
+    return captured_messages(map(replies.message, reversed(messages[system is not None :])))
