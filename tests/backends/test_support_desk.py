@@ -98,6 +98,13 @@ class TestPhoenix:
         shown = retrieval["attributes"]
         assert (node["name"], shown["input.value"]) == ("node retrieve", desk.QUERY)
         assert [shown[f"retrieval.documents.{index}.document.content"] for index in (0, 1)] == desk.POLICIES
+        assert shown["retrieval.documents.1.document.metadata.page"] == 2
+
+    def test_a_node_and_a_tool_have_an_input_and_an_output(self, spans):
+        node, tool = named(spans, "node rewrite", "execute_tool refund")
+        assert "cracked anvil" in node["input.value"] and desk.QUERY in node["output.value"]
+        assert json.loads(tool["input.value"]) == {"order": "A17", "dollars": 80}
+        assert tool["output.value"] == "Refunded 80 dollars for A17."
 
 
 class TestMLflow:
@@ -157,3 +164,8 @@ class TestMLflow:
         assert [span["name"] for span in errors] == FAILED
         assert all(desk.RATE_LIMIT in span["status"]["message"] for span in errors)
         assert [trace["state"] for trace in traces] == ["OK", "OK"]
+
+    def test_a_retrieval_has_its_query_and_its_documents(self, spans):
+        (retrieval,) = named(spans, "retrieval Handbook")
+        assert retrieval["mlflow.spanInputs"] == desk.QUERY
+        assert retrieval["mlflow.spanOutputs"].splitlines() == desk.POLICIES

@@ -93,7 +93,8 @@ TOOL_DEFINITIONS = "gen_ai.tool.definitions"
 DOCUMENTS = "gen_ai.retrieval.documents"
 # Phoenix's own names, for the first documents of a retrieval that has no ids or no scores.
 DOCUMENT_TEXTS = tuple(f"retrieval.documents.{index}.document.content" for index in range(20))
-# Phoenix draws an agent's question and answer from these two.
+DOCUMENT_METADATA = tuple(key.replace(".content", ".metadata") for key in DOCUMENT_TEXTS)
+# Phoenix and MLflow draw a step's input and output from these two.
 INPUT_VALUE, OUTPUT_VALUE = "input.value", "output.value"
 
 
@@ -118,7 +119,8 @@ BY_KIND = {
 
 # Their values come from `core.content`, redacted and capped. Any other text is capped as a name is.
 CONTENT = frozenset(
-    {SYSTEM_INSTRUCTIONS, TOOL_DEFINITIONS, DOCUMENTS, *DOCUMENT_TEXTS, INPUT_VALUE, OUTPUT_VALUE}
+    {SYSTEM_INSTRUCTIONS, TOOL_DEFINITIONS, DOCUMENTS, INPUT_VALUE, OUTPUT_VALUE}
+    | {*DOCUMENT_TEXTS, *DOCUMENT_METADATA}
     | {key for names in BY_KIND.values() for key in (names.input, names.output)}
 )
 # Free text that is exported with capture off, and so goes through `redact` as it is written.

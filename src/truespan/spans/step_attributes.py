@@ -9,7 +9,7 @@ from typing import Any
 from ..conventions import attributes as attr
 from ..core import settings
 from ..core.content import as_messages
-from ..core.outcomes import AGENTS, Outcome
+from ..core.outcomes import AGENTS, Kind, Outcome
 from ..core.steps import Step
 from ..core.text import MAX_NAME_BYTES, name_of, printable, redacted
 
@@ -51,8 +51,9 @@ def input_attributes(step: Step) -> dict[str, Any]:
     if step.input is None:
         return {}
     attributes = {attr.BY_KIND[step.kind].input: step.input}
-    if step.kind in AGENTS:
+    if step.kind is not Kind.MODEL:
         attributes[attr.INPUT_VALUE] = step.input
+    if step.kind in AGENTS:
         attributes[attr.INPUT_MESSAGES] = as_messages("user", step.input)
     return attributes
 
@@ -63,9 +64,10 @@ def result_attributes(step: Step) -> dict[str, Any]:
         attributes[attr.OUTPUT_SIZE] = step.output_size
     if step.output is not None:
         attributes[attr.BY_KIND[step.kind].output] = step.output
+        if step.kind in (*AGENTS, Kind.NODE, Kind.RETRIEVAL):
+            attributes[attr.OUTPUT_VALUE] = step.output
         if step.kind in AGENTS:
             answered = step.verdict is None or step.verdict.outcome is Outcome.SUCCESS
-            attributes[attr.OUTPUT_VALUE] = step.output
             attributes[attr.OUTPUT_MESSAGES] = as_messages(
                 "assistant", step.output, "stop" if answered else "error"
             )

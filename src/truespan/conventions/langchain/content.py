@@ -40,8 +40,12 @@ def documents(found: Sequence[object]) -> dict[str, Any]:
     kept = json.loads(text)
     if all("id" in each and "score" in each for each in kept):
         return {attr.DOCUMENTS: text}
-    texts = (each.get("content") for each in kept)
-    return {attr.DOCUMENTS: text, **dict(zip(attr.DOCUMENT_TEXTS, texts, strict=False))}
+    attributes = {attr.DOCUMENTS: text}
+    for each, text_key, metadata_key in zip(kept, attr.DOCUMENT_TEXTS, attr.DOCUMENT_METADATA, strict=False):
+        attributes[text_key] = each.get("content")
+        if type(each.get("metadata")) is dict:  # once cut, it is text that Phoenix cannot read
+            attributes[metadata_key] = json.dumps(each["metadata"], ensure_ascii=False, separators=(",", ":"))
+    return attributes
 
 
 def _role(message: object) -> str:
