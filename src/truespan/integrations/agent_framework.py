@@ -19,8 +19,8 @@ from ..core import guard
 from ..core.outcomes import AGENTS, INTERRUPTED, SUCCESS, Kind, Outcome, failure
 from ..core.results import APPROVAL_REJECTED, TOOL_ERROR
 from ..core.values import is_a
-from ..runtime import ambient, pauses
-from ..runtime.observing import own_step, report_result, write_failed_call
+from ..runtime import pauses
+from ..runtime.observing import ReaderScope, own_step, report_result, write_failed_call
 from ..runtime.patching import Function, Patch, PatchSet, after, around, before
 from ..runtime.registry import INTEGRATIONS
 from ..runtime.scopes import StepScope, scoped
@@ -159,6 +159,8 @@ def _call(_: Any, _args: Any, kwargs: Any) -> StepScope | None:
         return None  # the model's provider runs it
     step = live.start(Kind.TOOL, call.name, None, {attr.CALL_ID: call.call_id}, writes=Writes.IF_FAILED)
     if (agent := getattr(tools.get(call.name), "_wrapped_agent", None)) is not None:
+        if is_a(agent, sys.modules["agent_framework"].WorkflowAgent):
+            agent = agent.workflow  # only the workflow has a span, so its name is the delegation's
         step.hands_to(agent.name or agent.id, attr.RETURN_TO_CALLER)
     elif step.name.startswith(_HAND_OFF):
         step.hands_to(step.name.removeprefix(_HAND_OFF), attr.PASS_CONTROL)
@@ -175,21 +177,11 @@ def _function_returned(result: Any, *_: Any) -> None:
         tool.report(failure([each.message or each.error_code for each in items], TOOL_ERROR))
 
 
-class _Workflow(StepScope):
+class _Workflow(ReaderScope):
     def __init__(self, workflow: TrackedStep) -> None:
         super().__init__(None)
         self._workflow = workflow
         self._requests: list[Any] = []
-        self._reader = ambient.Reader()
-
-    def resume(self) -> None:
-        super().resume()
-        self._reader.has_left = self.reader_left
-        self._reader_token = ambient.reader.set(self._reader)
-
-    def suspend(self) -> None:
-        ambient.restore(self._reader_token)
-        super().suspend()
 
     def yielded(self, item: Any) -> None:
         if item.type == "request_info":

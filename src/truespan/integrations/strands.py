@@ -15,9 +15,9 @@ from ..core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict, failure
 from ..core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
 from ..runtime import ambient, pauses
 from ..runtime.identity import run_attributes
+from ..runtime.observing import write_failed_call
 from ..runtime.patching import Patch, PatchSet, after, before
 from ..runtime.step import TrackedStep
-from ..runtime.tracker import live
 
 
 @dataclass
@@ -149,7 +149,7 @@ def _tools_end(step: TrackedStep, event: Any) -> None:
         verdict = failure(_output(result), APPROVAL_REJECTED if was_asked else TOOL_ERROR)
         if event.agent.cancel_signal.is_set():
             verdict = verdict_of_stop("cancelled", has_content=False) or verdict
-        live.start(Kind.TOOL, name, step, {attr.CALL_ID: call_id}).finish(verdict)
+        write_failed_call(step, name, call_id, verdict)
 
 
 def _output(result: Any) -> object:

@@ -11,11 +11,32 @@ from ..conventions import attributes as attr
 from ..core.outcomes import AGENTS, SUCCESS, Kind, Verdict
 from ..core.results import verdict_of_result
 from . import ambient
+from .scopes import StepScope
 from .step import TrackedStep
 from .tracker import live
 
 # The agents that do nothing but pass their work to one in another process.
 proxies: weakref.WeakSet[TrackedStep] = weakref.WeakSet()
+
+
+class ReaderScope(StepScope, ambient.Reader):
+    """Tells the steps inside a stream of events when its reader has left."""
+
+    def __init__(self, step: TrackedStep | None) -> None:
+        super().__init__(step)
+        self._outer_reader = ambient.reader.get()
+
+    @property
+    def has_left(self) -> bool:  # type: ignore[override]
+        return self.reader_left or (self._outer_reader is not None and self._outer_reader.has_left)
+
+    def resume(self) -> None:
+        super().resume()
+        self._reader_token = ambient.reader.set(self)
+
+    def suspend(self) -> None:
+        ambient.restore(self._reader_token)
+        super().suspend()
 
 
 def own_step(span: trace.Span | None = None) -> TrackedStep | None:
@@ -47,3 +68,8 @@ def proxy_steps() -> list[TrackedStep]:
     wrapper = step.owner()
     steps = [wrapper, step] if not step.is_counted and wrapper and wrapper.kind in AGENTS else [step]
     return steps if steps[0].kind is Kind.DELEGATION else []
+
+
+def class_names(value: object) -> set[str]:
+    """Of a value's class and its bases, for a class that is private or slow to import."""
+    return {cls.__name__ for cls in type(value).__mro__}

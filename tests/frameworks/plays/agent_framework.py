@@ -458,3 +458,20 @@ def middleware_answers_for_failed_tool(mode):
 @scenario("async", expect=Expected({LEAD: OK, ASK: error(), RESEARCHER: error()}, ("researcher",)))
 def delegation_with_invalid_arguments(mode):
     return run(mode, leading(agent("researcher", ANSWER), call("ask")))
+
+
+@scenario(
+    expect=Expected(
+        {
+            LEAD: OK,
+            ASK: error(OVERLOADED),
+            "agent Sequential": error(OVERLOADED),
+            RESEARCHER: error(OVERLOADED),
+            MODEL: error(OVERLOADED),
+        },
+        ("Sequential", "researcher"),
+    )
+)
+def workflow_behind_a_tool_fails(mode):
+    workflow = SequentialBuilder(participants=[agent("researcher", RuntimeError(OVERLOADED))]).build()
+    return run(mode, leading(workflow.as_agent(name="team")))

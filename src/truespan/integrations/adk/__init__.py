@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...runtime.observing import ReaderScope
 from ...runtime.patching import Patch, PatchSet, after, before
 from ...runtime.scopes import scoped
 from . import agents, calls
@@ -25,7 +26,7 @@ PATCHES = PatchSet(
         Patch("google.adk.telemetry._instrumentation", "stream_in_scope", scoped(agents.events_of_span)),
         Patch("google.adk.workflow._node_runner", "NodeRunner._execute_node", after(agents.node_ran)),
         # The sync reader is on another thread than the run.
-        Patch("google.adk.runners", "Runner.run", scoped(lambda *_: agents.ReaderScope(None))),
+        Patch("google.adk.runners", "Runner.run", scoped(lambda *_: ReaderScope(None))),
     ],
 )
 

@@ -29,28 +29,9 @@ from ...runtime.step import TrackedStep
 current: ContextVar[AgentScope | None] = ContextVar("truespan-adk-agent", default=None)
 
 
-class ReaderScope(StepScope, ambient.Reader):
-    """Tells the steps inside a stream of events when its reader has left."""
-
-    def __init__(self, step: TrackedStep | None) -> None:
-        super().__init__(step)
-        self._outer_reader = ambient.reader.get()
-
-    @property
-    def has_left(self) -> bool:  # type: ignore[override]
-        return self.reader_left or (self._outer_reader is not None and self._outer_reader.has_left)
-
-    def resume(self) -> None:
-        super().resume()
-        self._reader_token = ambient.reader.set(self)
-
-    def suspend(self) -> None:
-        ambient.restore(self._reader_token)
-        super().suspend()
-
-
 class AgentScope(StepScope):
     step: TrackedStep
+    variable = current
     # ADK's invocation context and agent, once its first callback has shown them.
     invocation: Any = None
     agent: Any = None
@@ -73,14 +54,6 @@ class AgentScope(StepScope):
             self.step.describe(run_attributes(invocation.session.id, invocation.user_id, metadata=metadata))
         else:  # an `AgentTool` makes up a session for each call
             self.step.describe(run_attributes(self.outer.step.attribute(attr.CONVERSATION_ID)))
-
-    def resume(self) -> None:
-        super().resume()
-        self._current_token = current.set(self)
-
-    def suspend(self) -> None:
-        ambient.restore(self._current_token)
-        super().suspend()
 
     def yielded(self, event: Any) -> None:
         if event.content or event.error_code or event.error_message:
@@ -150,7 +123,7 @@ class AgentScope(StepScope):
         return verdict_for(Outcome.CANCELLED, None, "CancelledError") if is_cancelled else INTERRUPTED
 
 
-class RunScope(AgentScope, ReaderScope):
+class RunScope(AgentScope, observing.ReaderScope):
     def raised(self, error: BaseException) -> None:
         # The sync entry point cancels the run when its reader leaves.
         has_left = self.has_left and not isinstance(error, Exception)
@@ -203,7 +176,7 @@ def agent_starts(_: object, args: Any, kwargs: Any) -> None:
     scope = current.get()
     if scope is not None and scope.invocation is None:
         scope.begin(kwargs["callback_context"]._invocation_context, kwargs["agent"])
-        if any(cls.__name__ == "RemoteA2aAgent" for cls in type(scope.agent).__mro__):
+        if "RemoteA2aAgent" in observing.class_names(scope.agent):
             observing.proxies.add(scope.step)
 
 

@@ -17,6 +17,7 @@ from ...core.reasons import reason_from, shortened
 from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
 from ...core.values import is_a
 from ...runtime import ambient
+from ...runtime.observing import class_names
 from ...runtime.step import TrackedStep
 from . import agents
 
@@ -117,7 +118,7 @@ def _verdict(step: TrackedStep, tool: Any, context: Any, result: Any) -> Verdict
 
 
 def _runs_agent(tool: object) -> bool:
-    return any(cls.__name__ == "AgentTool" for cls in type(tool).__mro__)
+    return "AgentTool" in class_names(tool)
 
 
 def _tool_step() -> TrackedStep | None:

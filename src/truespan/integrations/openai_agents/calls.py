@@ -15,9 +15,13 @@ from ...runtime import ambient
 from ...runtime.scopes import StepScope
 from ...runtime.step import TrackedStep
 
+# The SDK makes its tasks and threads with a copy of the context, so this follows each run alone.
+current: ContextVar[SdkCall | None] = ContextVar("truespan-openai-agents", default=None)
+
 
 class SdkCall(StepScope):
     step: TrackedStep
+    variable = current
     # The types of the SDK's own spans that show this call.
     span_types: tuple[str, ...] = ()
     _has_ended = False
@@ -45,12 +49,7 @@ class SdkCall(StepScope):
 
     def resume(self) -> None:
         super().resume()
-        self._task, self._current_token = ambient.task_id(), current.set(self)
-
-    def suspend(self) -> None:
-        ambient.restore(self._current_token)
-        del self._current_token
-        super().suspend()
+        self._task = ambient.task_id()
 
     def end(self, value: object, error: BaseException | None) -> None:
         if self._has_ended:
@@ -65,10 +64,6 @@ class SdkCall(StepScope):
         if isinstance(error, (KeyboardInterrupt, SystemExit)) and outer and outer._thread == self._thread:
             outer._task = self._task
             outer.end(None, error)
-
-
-# The SDK makes its tasks and threads with a copy of the context, so this follows each run alone.
-current: ContextVar[SdkCall | None] = ContextVar("truespan-openai-agents", default=None)
 
 
 def verdict_of(error: BaseException) -> Verdict:

@@ -11,6 +11,7 @@ from ...core import settings
 from ...core.content import captured_list, captured_messages
 from ...core.steps import Attributes
 from ...core.values import field
+from ...runtime.observing import class_names
 from . import items
 from .runs import current_run
 
@@ -27,15 +28,15 @@ def model_chosen(model: object, _: object, args: Any, _kwargs: object) -> None:
     names = (field(model, "model"), field(run_config, "model") or field(agent, "model"))
     name = next((name for name in names if name and isinstance(name, str)), type(model).__name__)
     attributes: Attributes = {}
-    if _class_names(model) & _OPENAI_MODELS:
+    if class_names(model) & _OPENAI_MODELS:
         client = field(model, "_client")
-        is_azure, url = "AsyncAzureOpenAI" in _class_names(client), field(client, "base_url")
+        is_azure, url = "AsyncAzureOpenAI" in class_names(client), field(client, "base_url")
         attributes[attr.PROVIDER] = provider_name("azure" if is_azure else "openai")
         attributes[attr.SERVER_ADDRESS] = field(url, "host") or None
         attributes[attr.SERVER_PORT] = field(url, "port") or (
             443 if field(url, "scheme") == "https" else None
         )
-    elif _class_names(model) & _ROUTING_MODELS and "/" in name:
+    elif class_names(model) & _ROUTING_MODELS and "/" in name:
         attributes[attr.PROVIDER] = provider_name(name.partition("/")[0])
     run.model = name, attributes
 
@@ -86,7 +87,3 @@ def _definitions(tools: Any, handoffs: Any) -> Iterator[dict[str, Any]]:
     for each in handoffs:
         named = {"type": "function", "name": each.tool_name}
         yield {**named, "description": each.tool_description, "parameters": each.input_json_schema}
-
-
-def _class_names(value: object) -> set[str]:
-    return {cls.__name__ for cls in type(value).__mro__}
