@@ -39,16 +39,6 @@ def library(wraps, **options):
     return library
 
 
-@pytest.fixture(params=[True, False], ids=["wrapping", "beside"])
-def wraps(request):
-    return request.param
-
-
-@pytest.fixture
-def lib(wraps):
-    return library(wraps)
-
-
 def test_a_failed_sub_agent_has_a_row_a_count_and_the_notice(lib):
     with truespan.watch() as turn, lib.agent("lead"), contextlib.suppress(OSError):
         with lib.tool("ask"), lib.agent("researcher"):

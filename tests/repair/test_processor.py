@@ -173,7 +173,7 @@ def test_the_wrapping_form_turns_the_owners_end_into_a_linked_record(caplog):
         late.attributes["truespan.late.outcome"] == "success" and late.attributes["truespan.late.rows"] == 3
     )
     assert "gen_ai.operation.name" not in late.attributes
-    assert not pipeline.processor._open and not pipeline.processor._forced
+    assert not pipeline.processor._open and not pipeline.processor._outlet._forced
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import settings
@@ -14,7 +17,9 @@ Item = dict[str, Any]
 
 # Identifiers, which are no content and are never shortened.
 _STRUCTURE = frozenset({"type", "id", "name", "role", "finish_reason", "modality", "mime_type", "truncated"})
+# The bytes that a value keeps before whole items are left out.
 _SHORTEST = 48
+_MAX_DEPTH = 100
 # The bytes that a message keeps before older ones are left out to make room.
 _FAIR_SHARE = 400
 
@@ -44,7 +49,7 @@ def captured_messages(newest_first: Iterable[Message], first: Message | None = N
     left_out = False
     for message in newest_first:
         item = _message(message)
-        room -= min(len(_json(item).encode()), _FAIR_SHARE)
+        room -= min(_size(_json(item)), _FAIR_SHARE)
         if items and room < 2 * _SHORTEST:
             left_out = True
             break
@@ -61,9 +66,11 @@ def captured_list(items: Iterable[Mapping[str, Any]]) -> str:
     kept: list[Item] = []
     room = settings.current.max_content_bytes
     for item in items:
-        kept.append(_cleaned(item))
-        if (room := room - _SHORTEST) < 0:
+        if room < 0:
+            kept[-1]["truncated"] = True
             break
+        kept.append(_cleaned(item))
+        room -= _SHORTEST
     return _fitted(kept, drop_from=-1)
 
 
@@ -102,7 +109,8 @@ def _message(message: Message) -> Item:
 def _cleaned(item: Mapping[str, Any]) -> Item:
     cleaned: Item = {}
     for key, value in item.items():
-        if isinstance(value, (int, float)):
+        key = name_of(key)
+        if _is_json_number(value):
             cleaned[key] = value
         elif value is not None and key in _STRUCTURE:
             cleaned[key] = name_of(value)
@@ -111,41 +119,96 @@ def _cleaned(item: Mapping[str, Any]) -> Item:
     return cleaned
 
 
+def _is_json_number(value: object) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else isinstance(value, int) and abs(value) < 2**64
+
+
+def _number(text: str) -> object:
+    return number if math.isfinite(number := float(text)) else text
+
+
 def _object(text: str) -> object:
     """The object that this is the JSON of. Text that was cut, or is no JSON, stays text."""
-    try:
-        return json.loads(text, parse_constant=str) if text.startswith("{") else text
-    except (ValueError, RecursionError):
-        return text
-
-
-def _fitted(items: list[Item], drop_from: int) -> str:
-    """Valid JSON within the cap: the longest values are shortened, and then items are left out."""
-    cap = settings.current.max_content_bytes
-    while (excess := len((text := _json(items)).encode()) - cap) > 0:
-        parts = [part for item in items for part in item.get("parts", [item])]
-        values = [(len(_json(v).encode()), p, k) for p in parts for k, v in p.items() if k not in _STRUCTURE]
-        size, part, key = max(values, key=lambda each: each[0], default=(0, Item(), ""))
-        if size > _SHORTEST:
-            if key == "parameters":  # a schema that was cut to text would make its list invalid
-                part[key] = {"description": ELLIPSIS}
-            else:
-                whole = part[key] if isinstance(part[key], str) else _json(part[key])
-                length = len(whole.encode())
-                part[key] = capped(whole, min(max(length - excess, length // 2), length - 4))
-        elif len(items) == 1 and items[0].get("parts"):
-            items[0]["parts"].pop()
-            _mark(items[0])
-        else:
-            items.pop(drop_from)
-            if items:
-                _mark(items[drop_from])
+    if text.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(text, parse_constant=str, parse_float=_number)
+            return value if _is_shallow(value) else text
     return text
 
 
-def _mark(neighbour: Item) -> None:
-    """Show on what is kept that something beside it was left out."""
-    neighbour["truncated"] = True
+def _is_shallow(value: object) -> bool:
+    """What only just decodes would overflow the stack when it is encoded inside a message."""
+    level: list[Any] = [value]
+    for _ in range(_MAX_DEPTH):
+        inside = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [each for values in inside for each in values if type(each) in (dict, list)]):
+            return True
+    return False
+
+
+def _fitted(items: list[Item], drop_from: int) -> str:
+    """Valid JSON within the cap: the longest values are shortened, and then items and parts are left out."""
+    cap = settings.current.max_content_bytes
+    if _size(text := _json(items)) <= cap:
+        return text
+
+    def fits(candidate: list[Item], longest: int) -> bool:
+        return _size(_json(_shortened(candidate, longest))) <= cap
+
+    count = _most(2, len(items), lambda count: fits(_kept(items, count, drop_from), _SHORTEST))
+    kept = _kept(items, count, drop_from)
+    if len(parts := _parts(kept[0])) > 1 and not fits(kept, _SHORTEST):
+        marked = {**kept[0], "truncated": True}
+        count = _most(2, len(parts) - 1, lambda count: fits([{**marked, "parts": parts[:count]}], _SHORTEST))
+        kept = [{**marked, "parts": parts[:count]}]
+    if fits(kept, _size(ELLIPSIS)):
+        return _json(_shortened(kept, _most(_size(ELLIPSIS) + 1, cap, lambda longest: fits(kept, longest))))
+    # Its identifiers alone are over the cap.
+    role = {"role": capped(kept[0]["role"], 9), "parts": []} if _is_message(kept[0]) else {}
+    return _json([{**role, "truncated": True}])
+
+
+def _most(low: int, high: int, holds: Callable[[int], bool]) -> int:
+    """The greatest number from `low` to `high` for which this holds, or else `low - 1`."""
+    return low - 1 + bisect_left(range(low, high + 1), True, key=lambda number: not holds(number))
+
+
+def _kept(items: list[Item], count: int, drop_from: int) -> list[Item]:
+    """So many items. The one beside those that were left out is marked."""
+    kept = items[-count:] if drop_from == 0 else items[:count]
+    if count < len(items):
+        kept[drop_from] = {**kept[drop_from], "truncated": True}
+    return kept
+
+
+def _is_message(item: Item) -> bool:
+    return isinstance(item.get("parts"), list)
+
+
+def _parts(item: Item) -> list[Item]:
+    return item["parts"] if _is_message(item) else []
+
+
+def _shortened(items: list[Item], longest: int) -> list[Item]:
+    return [
+        {**item, "parts": _shortened(item["parts"], longest)}
+        if _is_message(item)
+        else {key: value if key in _STRUCTURE else _cut(key, value, longest) for key, value in item.items()}
+        for item in items
+    ]
+
+
+def _cut(key: str, value: object, longest: int) -> object:
+    if isinstance(value, str):
+        return capped(value, longest)
+    if not isinstance(value, dict) or _size(text := _json(value)) <= longest:
+        return value
+    # A schema that was cut to text would make its list invalid.
+    return {"description": ELLIPSIS} if key == "parameters" else capped(text, longest)
+
+
+def _size(text: str) -> int:
+    return len(text.encode())
 
 
 def _json(value: object) -> str:

@@ -23,6 +23,8 @@ _LITERALS: tuple[tuple[re.Pattern[str], Callable[[str], str], Callable[[str], st
     (re.compile(r'"((?:[^"\\]|\\.)*)("|\\?\Z)', re.DOTALL), lambda s: json.loads(f'"{s}"'), json.dumps),
     (re.compile(r"(?<!\w)'((?:[^'\\]|\\.)*)('|\\?\Z)", re.DOTALL), lambda s: _unrepr(s), repr),
 )
+# Text that was encoded more often is not decoded further, since each level can double the work.
+_MAX_ENCODINGS = 6
 _REPR_BODY = re.compile(r"(?:[^\\]|\\[\\'nrtxuU])*")
 
 
@@ -74,9 +76,9 @@ def redacted(text: str, max_bytes: int = MAX_VALUE_BYTES) -> str:
     return capped(text, max_bytes)
 
 
-def _redact(redact: Callable[[str], str], text: str) -> str:
+def _redact(redact: Callable[[str], str], text: str, depth: int = _MAX_ENCODINGS) -> str:
     """Escapes hide a secret from the hook, so it also sees each quoted string that has one, decoded."""
-    for pattern, decode, encode in _LITERALS if "\\" in text else ():
+    for pattern, decode, encode in _LITERALS if depth and "\\" in text else ():
         pieces: list[str] = []
         done = 0
         for match in pattern.finditer(text):
@@ -84,7 +86,7 @@ def _redact(redact: Callable[[str], str], text: str) -> str:
                 plain = decode(match[1]) if "\\" in match[1] else None
             except (ValueError, SyntaxError):  # prose between quotation marks
                 continue
-            if plain is not None and (clean := _redact(redact, plain)) != plain:
+            if plain is not None and (clean := _redact(redact, plain, depth - 1)) != plain:
                 pieces += text[done : match.start()], encode(clean)
                 done = match.end()
         text = "".join(pieces) + text[done:]

@@ -31,12 +31,24 @@ def has_usage(attributes: Mapping[str, Any]) -> bool:
     return any(key.startswith(_USAGE) for key in attributes)
 
 
+def redacted(span: ReadableSpan) -> ReadableSpan:
+    return span if settings.current.redact is None else redacted_content(span)
+
+
+def provisional(span: ReadableSpan, step: SpanStep, own: Verdict | None) -> ReadableSpan:
+    """A held span as a kill would leave it. Its own success is no outcome while a verdict is awaited."""
+    verdict = step.verdict or (own if own is not None and own.failed else None)
+    if verdict is None:
+        return span
+    known = _step_attributes(span.attributes or {}, step, verdict) if step.is_counted else {}
+    attributes = {**(span.attributes or {}), **known, **ending.verdict_attributes(verdict)}
+    return copy_of(span, attributes=attributes, status=ending.status_of(verdict))
+
+
 def amended(
     span: ReadableSpan, step: SpanStep, verdict: Verdict, own: Verdict | None, *, is_the_steps: bool = True
 ) -> ReadableSpan:
     """`own` is what the span itself said. Healthy plumbing passes as the same object."""
-    if settings.current.redact is not None:
-        span = redacted_content(span)
     if is_the_steps and step.is_counted:
         if step.links:
             span = copy_of(span, links=[*span.links, *step.links])

@@ -6,7 +6,9 @@ listed, and one in or around a step also gets an entry. Any other takes no lock,
 
 from __future__ import annotations
 
+import math
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,20 +16,29 @@ from opentelemetry.context import Context
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import ROLE_KEYS, Role, dialect_of, role_of
+from ..conventions.span_record import scope_of
+from ..core.forks import ForkSafeLock
 from ..core.hooks import inside_hook
 from ..runtime import ambient
 from ..runtime.step import TrackedStep
 from ..spans import sdk
 from ..spans.step import LISTS, TAG
 from . import recognition
-from .observed import ObservedSpan, Outlet
+from .observed import ObservedSpan
+from .outlet import Outlet
+
+# How long a thread waits for another that is making a span's step. It has a limit so that nothing deadlocks.
+_RECOGNITION_SECONDS = 1.0
+
+# For the links between entries. Nothing outside this file is called under it.
+_lock = ForkSafeLock()
 
 
 class OpenSpans:
     """One processor's open spans."""
 
     def __init__(self, outlet: Outlet) -> None:
-        self.by_id: dict[int, Any] = {}
+        self.by_id = outlet.open
         self.outlet = outlet
         LISTS.add(self)
 
@@ -40,24 +51,36 @@ class OpenSpans:
             outlets = (*_outlets_of(span), self.outlet) if len(LISTS) > 1 else (self.outlet,)
             OpenSpan(span, context, outlets, self._above(span, context.get(ambient.SPAN))).begin()
 
-    def entry_of(self, span: Any) -> OpenSpan:
+    def entry_of(self, span: Any, parent: OpenSpan | None = None) -> OpenSpan:
         """A listed span's entry, which it gets now if it had no need of one."""
-        entry: OpenSpan | None = getattr(span, TAG, None)
-        if entry is None:
-            entry = OpenSpan(span, Context(), _outlets_of(span) or (self.outlet,), self._above(span, None))
-            entry.was_only_listed = True
-        return entry
+        if not hasattr(span, TAG):
+            outlets, parent = _outlets_of(span) or (self.outlet,), parent or self._above(span, None)
+            with _lock.held:
+                if not hasattr(span, TAG):
+                    OpenSpan(span, Context(), outlets, parent).may_lack_children = True
+        return getattr(span, TAG)  # type: ignore[no-any-return]
 
-    def enter_beneath(self, ended: OpenSpan) -> None:
-        """Give entries to the spans beneath one that had none when they started."""
-        found = {ended.span.context.span_id: ended}
-        for key, span in self.by_id.copy().items():
-            if span.parent is not None and (parent := found.get(span.parent.span_id)) is not None:
-                found[key] = getattr(span, TAG, None) or OpenSpan(span, Context(), _outlets_of(span), parent)
+    def find_children(self, ended: OpenSpan, key: int) -> None:
+        """Give entries to the spans beneath one, with this id, that had none when they started.
 
-    def entries(self) -> list[OpenSpan]:
+        Every span since the last search gets one, so that each is looked at once however many fail.
+        """
+        newer = []
+        for span in reversed(self.by_id.copy().values()):
+            if getattr(getattr(span, TAG, None), "was_searched", False):
+                break
+            newer.append(span)
+        entries = [
+            self.entry_of(span, ended if span.parent is not None and span.parent.span_id == key else None)
+            for span in reversed(newer)
+        ]
+        for entry in entries:
+            entry.was_searched, entry.may_lack_children = True, False
+
+    def entries(self, started_before_ns: float = math.inf) -> list[OpenSpan]:
         """Oldest first."""
-        return [self.entry_of(span) for span in self.by_id.copy().values()]
+        spans = self.by_id.copy().values()
+        return [self.entry_of(span) for span in spans if (span.start_time or 0) < started_before_ns]
 
     def _above(self, span: Any, current: Any) -> OpenSpan | None:
         parent = span.parent
@@ -81,7 +104,9 @@ class OpenSpan:
     # The exception that was being handled as the span started, which so says nothing of its end.
     in_flight: BaseException | None = None
     may_be_step = True
-    was_only_listed = False
+    _is_recognised = False
+    # For `find_children`: whether the span was only listed at first, and whether a search has passed it.
+    may_lack_children = was_searched = False
     step: Any = None
     observed: ObservedSpan | None = None
     # The nearest step among the ended spans on the way to `parent`, which is the nearest open span above.
@@ -95,34 +120,39 @@ class OpenSpan:
         self.context: Context | None = context
         self.outlets = outlets
         self.children: dict[OpenSpan, None] = {}
-        while parent is not None and parent.span is None:
-            self.above = self.above or parent.step or parent.above
-            parent = parent.parent
-        self.parent: OpenSpan | None = parent
-        if parent is not None:
-            parent.children[self] = None
-        setattr(span, TAG, self)
+        self._recognising = threading.RLock()
+        with _lock.held:
+            while parent is not None and parent.span is None:
+                self.above = self.above or parent.step or parent.above
+                parent = parent.parent
+            self.parent: OpenSpan | None = parent
+            if parent is not None:
+                parent.children[self] = None
+            setattr(span, TAG, self)
 
     def begin(self) -> None:
         """At the span's start."""
         span = self.span
         self.in_flight = sys.exc_info()[1]
-        scope = span.instrumentation_scope
-        name = (scope.name or "") if scope is not None else ""
-        self.may_be_step = name != attr.SCOPE and not inside_hook.get()
+        scope = scope_of(span)
+        self.may_be_step = scope != attr.SCOPE and not inside_hook.get()
         if self.may_be_step:
             if (claim := ambient.claim.get()) is not None:
                 self._observe(None, claim)
-            elif dialect_of(name).role or not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
+            elif dialect_of(scope).role or not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
                 self.recognise()
 
-    def recognise(self, ended: Any = None) -> TrackedStep | None:
+    def recognise(self, *, is_ending: bool = False) -> TrackedStep | None:
         """The span's step, which begins now if the span has only just said what it is."""
         if self.may_be_step and self.observed is None and (span := self.span) is not None:
-            scope = span.instrumentation_scope
-            role = role_of(sdk.attributes_of(span), (scope.name or "") if scope else "", span.name)
-            if role is not None and (ended is not None or span.end_time is None):
-                self._observe(role, None)
+            role = role_of(sdk.attributes_of(span), scope_of(span), span.name)
+            # Children on several threads, and the span's own end, can all ask at once.
+            if role is not None and self._recognising.acquire(timeout=_RECOGNITION_SECONDS):
+                try:
+                    if not self._is_recognised and (is_ending or span.end_time is None):
+                        self._observe(role, None)
+                finally:
+                    self._recognising.release()
         return self.step  # type: ignore[no-any-return]
 
     def nearest_step(self) -> TrackedStep | None:
@@ -142,22 +172,24 @@ class OpenSpan:
 
     def close(self) -> None:
         """The span has ended. What still runs beneath it stays within reach of the spans above."""
-        self.span = self.context = self.in_flight = None
-        parent = self.parent
-        if parent is not None:
-            parent.children.pop(self, None)
-        while self.children:
-            child = self.children.popitem()[0]
-            child.above, child.parent = child.above or self.step or self.above, parent
+        with _lock.held:
+            self.span = self.context = self.in_flight = None
+            parent = self.parent
             if parent is not None:
-                parent.children[child] = None
+                parent.children.pop(self, None)
+            while self.children:
+                child = self.children.popitem()[0]
+                child.above, child.parent = child.above or self.step or self.above, parent
+                if parent is not None:
+                    parent.children[child] = None
 
     def _observe(self, role: Role | None, claim: ambient.Claim | None) -> None:
         span, context = self.span, self.context
-        self.may_be_step = False
+        self._is_recognised = True
         if span is None or context is None:
             return
         by_span = self.above or (self.parent.nearest_step() if self.parent else None)
         parent = ambient.nearer(recognition.ambient_step(span, context), by_span)
-        self.observed = recognition.observe(self, role, parent, claim)
-        self.step = self.observed.step
+        observed = recognition.observe(self, role, parent, claim)
+        self.step = observed.step
+        self.observed = observed  # last, since other threads take it to mean that all is done

@@ -4,34 +4,30 @@ from __future__ import annotations
 
 import contextvars
 import time
-import weakref
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from sys import exc_info
 from types import SimpleNamespace
-from typing import Any
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import ROLE_KEYS, dialect_of, role_of
+from ..conventions.dialects import ROLE_KEYS, dialect_of
 from ..conventions.span_record import record_of, scope_of
 from ..conventions.verdicts import stated_verdict
-from ..core import guard, settings, timer
+from ..core import guard, timer
 from ..core.forks import after_fork
 from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
-from ..core.outcomes import ForcedEnd, Kind, Outcome, Verdict, inherited, lost
+from ..core.outcomes import AGENTS, ForcedEnd, Verdict, inherited, lost
 from ..runtime.ambient import STEP, claim
 from ..spans import sdk
-from ..spans.copies import late_record
-from ..spans.ending import end_span
-from ..spans.redaction import redacted_content
 from ..spans.sdk import attributes_of
 from ..spans.step import TAG
-from .amending import ended_copy
-from .observed import shown_verdict
+from . import forced_ends
+from .observed import ObservedSpan
 from .open_spans import OpenSpan, OpenSpans
+from .outlet import DOWNSTREAM, Outlet
 from .reentry import Helpers
 
 _SHUTDOWN_WAIT_SECONDS = 1.0
@@ -39,8 +35,7 @@ _MAX_SWEEP_SECONDS = 60.0
 _MAX_SCOPES = 1000
 # Stands for a parent that has ended, which may have been in a step.
 _NOT_OPEN = SimpleNamespace(**{TAG: None})
-_DOWNSTREAM = "the downstream processor"
-_downstream_guard = guard.Guard(_DOWNSTREAM, guard.foreign_error)
+_downstream_guard = guard.Guard(DOWNSTREAM, guard.foreign_error)
 
 
 class DelegationSpanProcessor(SpanProcessor):
@@ -69,12 +64,9 @@ class DelegationSpanProcessor(SpanProcessor):
         self._downstream = downstream
         self._max_age_seconds = max_age_seconds
         self._max_open = max_open_spans
-        # Spans whose owner's end must not go out. One that is collected can never end, and drops out.
-        self._forced: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
-        self._inherited: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
-        self._outlet = _Outlet(self)
+        self._outlet = Outlet(downstream)
+        self._open = self._outlet.open
         self._index = OpenSpans(self._outlet)
-        self._open = self._index.by_id
         # For each scope's name, whether its spans are plain unless their attributes say otherwise.
         self._is_plain: dict[str, bool] = {}
         self._is_called_in_order = True
@@ -82,13 +74,10 @@ class DelegationSpanProcessor(SpanProcessor):
         after_fork(self._reset)
 
     def _reset(self) -> None:
-        """In a forked child, the open spans are the parent's to end and export."""
-        for key, span in self._open.items():
-            self._inherited[key] = span
-            self._index.entry_of(span).may_be_step = False
-        self._inherited.update(self._forced)
-        self._forced.clear()
-        self._open.clear()
+        """A forked child starts with no spans of its own."""
+        for entry in self._index.entries():
+            entry.may_be_step = False
+        self._outlet.disown()
         self._helpers = Helpers()
         # The number of open spans at which a start does housekeeping. Zero while no sweep is scheduled.
         self._tend_at = 0
@@ -125,7 +114,7 @@ class DelegationSpanProcessor(SpanProcessor):
             try:
                 self._downstream.on_start(span, parent_context)
             except Exception as error:
-                guard.foreign_error(_DOWNSTREAM, error)
+                guard.foreign_error(DOWNSTREAM, error)
 
     def _on_ending(self, span: Span) -> None:
         if self._downstream is not None:
@@ -134,33 +123,35 @@ class DelegationSpanProcessor(SpanProcessor):
             except AttributeError:  # a processor from before this hook
                 pass
             except Exception as error:
-                guard.foreign_error(_DOWNSTREAM, error)
+                guard.foreign_error(DOWNSTREAM, error)
 
     def on_end(self, span: ReadableSpan) -> None:
         is_taken = False
         try:
-            key = span.context.span_id
-            live = self._open.pop(key, None)
+            live = self._open.pop(span.context.span_id, None)
             if live is None:
-                is_taken = self._keeps_back(key, span)
+                is_taken = self._outlet.keeps_back(span)
             elif hasattr(live, TAG) or not ROLE_KEYS.isdisjoint(attributes_of(span)):
                 entry = self._index.entry_of(live)
-                entry.recognise(span)
-                if (
-                    entry.was_only_listed
-                    and entry.span
-                    and entry.step
-                    and (not span.status.is_ok or exc_info()[1])
-                ):
-                    self._index.enter_beneath(entry)
-                is_taken = entry.observed is not None
-                (self._observed_ended if is_taken else self._other_ended)(entry, span)
+                step = entry.recognise(is_ending=True)
+                if step is not None and entry.may_lack_children and (not span.status.is_ok or exc_info()[1]):
+                    self._index.find_children(entry, span.context.span_id)
+                if entry.observed is None:
+                    self._other_ended(entry, span)
+                else:
+                    is_taken = True
+                    self._observed_ended(entry, entry.observed, span)
         except Exception as error:
             guard.internal_error("DelegationSpanProcessor.on_end", error)
         if not is_taken and self._downstream is not None:
-            self._pass_on(span)
+            try:
+                self._downstream.on_end(span)
+            except Exception as error:
+                guard.foreign_error(DOWNSTREAM, error)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
+        with guard.Guard("releasing held spans"):
+            self._outlet.release_held()
         self._helpers.wait(min(timeout_millis / 1000, _SHUTDOWN_WAIT_SECONDS))
         with _downstream_guard:
             return self._downstream is None or self._downstream.force_flush(timeout_millis) is not False
@@ -169,9 +160,7 @@ class DelegationSpanProcessor(SpanProcessor):
     def shutdown(self) -> None:
         with guard.Guard("closing open spans"):
             self._give_up(self._index.entries(), lost(ForcedEnd.SHUTDOWN))
-            for observed in list(self._outlet.held):
-                observed.step.tracker.release(observed.step)
-                observed.release()
+            self._outlet.release_held()
             self._helpers.wait(_SHUTDOWN_WAIT_SECONDS)
         if self._downstream is not None:
             with _downstream_guard:
@@ -183,76 +172,38 @@ class DelegationSpanProcessor(SpanProcessor):
             self._is_plain[name] = name != attr.SCOPE and dialect_of(name).role is None
 
     def _other_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:
+        """A plain span, or one of ours."""
         try:
             if entry.children:
-                self._run(entry, partial(_end_beneath, entry, _stated(entry, span), span.end_time))
+                verdict = stated_verdict(record_of(span)) if entry.step is None else entry.step.verdict
+                self._run(entry, partial(forced_ends.end_beneath, entry, verdict, span.end_time))
         finally:
             entry.close()
 
-    def _observed_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:
-        observed = entry.observed
-        assert observed is not None
+    def _observed_ended(self, entry: OpenSpan, observed: ObservedSpan, span: ReadableSpan) -> None:
         try:
             verdict = observed.read(span, self._outlet)
-            step = observed.step
-
-            def finish() -> None:
-                ending = verdict or step.verdict
-                if ending is not None and inherited(ending) is not None:
-                    for each in entry.beneath():
-                        each.recognise()
-                if verdict is not None:
-                    step.finish(verdict, span.end_time)
-                if step.registry is None and entry.children:
-                    _end_beneath(entry, step.verdict, span.end_time)
-
-            self._run(entry, finish)
+            self._run(entry, partial(_finish, entry, observed, verdict, span.end_time))
         finally:
             entry.close()
             observed.settle()
-            if observed.is_held:
-                self._outlet.held.add(observed)
 
-    def _run(self, entry: OpenSpan, work: Any) -> None:
+    def _run(self, entry: OpenSpan, work: Callable[[], None]) -> None:
         """Do work that may end live spans, on a thread where that cannot deadlock."""
         step = entry.step
-        may_end_spans = entry.children or (
-            step is not None and (step.children or step.attribute(attr.TARGET))
-        )
-        if self._is_called_in_order or not may_end_spans:
+        if self._is_called_in_order or not (
+            entry.children or (step is not None and (step.children or step.attribute(attr.TARGET)))
+        ):
             work()
         else:
             self._helpers.run(partial(contextvars.copy_context().run, guard.Guard("ending spans")(work)))
-
-    def _keeps_back(self, key: int, span: ReadableSpan) -> bool:
-        """The owner's end of a span whose forced copy has gone out is only a late result."""
-        if self._downstream is None:
-            return False
-        live = self._forced.pop(key, None)
-        if live is not None:
-            record = record_of(span)
-            verdict = shown_verdict(record, role_of(record.attributes, record.scope, record.name), None)
-            verdict = verdict or stated_verdict(record)
-            if verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED):  # which is no news
-                self._pass_on(
-                    late_record(redacted_content(span) if settings.current.redact else span, verdict)
-                )
-            if (step := getattr(live, TAG).step) is not None:
-                step.finish(verdict, span.end_time)
-        return live is not None or key in self._inherited
-
-    def _pass_on(self, span: ReadableSpan) -> None:
-        try:
-            self._downstream.on_end(span)  # type: ignore[union-attr]
-        except Exception as error:
-            guard.foreign_error(_DOWNSTREAM, error)
 
     def _give_up(self, oldest_first: list[OpenSpan], verdict: Verdict) -> None:
         """End these spans' steps, and forget the spans that are none."""
         for entry in reversed(oldest_first):
             span = entry.span
             if entry.recognise() is not None:
-                _end_step(entry, verdict, None)
+                forced_ends.end_step(entry, verdict)
             elif span is not None:
                 self._open.pop(span.context.span_id, None)
                 entry.close()
@@ -281,65 +232,25 @@ class DelegationSpanProcessor(SpanProcessor):
 
     def _sweep(self) -> None:
         self._tend_at = 0
-        limit = time.time_ns() - self._max_age_seconds * 1e9
-        old = [each for each in self._index.entries() if (getattr(each.span, "start_time", 0) or 0) < limit]
-        self._give_up(old, lost(ForcedEnd.MAX_AGE))
+        self._give_up(
+            self._index.entries(time.time_ns() - self._max_age_seconds * 1e9), lost(ForcedEnd.MAX_AGE)
+        )
         if self._open and not self._tend_at:
             self._sweep_later()
 
 
-class _Outlet:
-    """The processor as an observed span sees it, which keeps these names off the public class."""
-
-    def __init__(self, processor: DelegationSpanProcessor) -> None:
-        self._processor = processor
-        self.wraps = processor._downstream is not None
-        self.held: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    def send(self, copy: ReadableSpan, ended: ReadableSpan | None) -> None:
-        processor = self._processor
-        if ended is None:
-            if (live := processor._open.get(key := copy.context.span_id)) is not None:
-                processor._forced[key] = live
-            if processor._open.pop(key, None) is None:
-                processor._forced.pop(key, None)  # its owner has just ended it, and passes that end on
-                return
-        if self.wraps:
-            processor._pass_on(copy)
-        elif ended is not None and copy is not ended:
-            sdk.overwrite(ended, copy)
-
-
-def _stated(entry: OpenSpan, span: ReadableSpan) -> Verdict | None:
-    return stated_verdict(record_of(span)) if entry.step is None else entry.step.verdict
-
-
-def _end_beneath(ended: OpenSpan, verdict: Verdict | None, time_ns: int | None) -> None:
-    """Tell the ledger of what it could not know when a span failed.
-
-    Beneath a step, those are the spans that have only now said what they are. Any other span is not in the
-    ledger at all, and takes only delegations with it.
-    """
-    if verdict is None or (forced := inherited(verdict)) is None:
-        return
-    top = ended.step
-    for entry in list(ended.beneath()):
-        step = entry.recognise()
-        if step is None or step.detached or (top is None and step.kind is not Kind.DELEGATION):
-            continue
-        above = step.parent
-        while above is not None and above is not top and not above.detached:
-            above = above.parent
-        if above is top:
-            _end_step(entry, forced, time_ns)
-
-
-def _end_step(entry: OpenSpan, verdict: Verdict, time_ns: int | None) -> None:
-    step = entry.step
-    step.finish(verdict, time_ns)
-    if entry.observed is not None:
-        # An integration ended the step, and the other library has never ended its span.
-        entry.observed.end_for_owner(step.verdict or verdict, step.end_ns)
+def _finish(entry: OpenSpan, observed: ObservedSpan, verdict: Verdict | None, time_ns: int | None) -> None:
+    """End an observed span's step, if the span has the verdict, and what must end with it."""
+    step = observed.step
+    if (ending := verdict or step.verdict) is not None and inherited(ending) is not None:
+        for each in entry.beneath():
+            each.recognise()
+    if verdict is not None:
+        if step.kind in AGENTS:
+            forced_ends.end_leaked(entry, observed, verdict)
+        step.finish(verdict, time_ns)
+    if step.registry is None and entry.children:
+        forced_ends.end_beneath(entry, step.verdict, time_ns)
 
 
 def downstream_of(processor: object) -> SpanProcessor | None:
@@ -355,31 +266,4 @@ def end_open_spans(
     """
     for processor in processors:
         entries = processor._index.entries()
-        for entry in reversed(entries if around is None else _related(entries, around)):
-            with guard.Guard("a span processor or exporter", guard.foreign_error):
-                if entry.recognise() is not None:
-                    _end_step(entry, verdict, None)
-                elif (span := entry.span) is not None and span.end_time is None:
-                    _end_plain(entry, span, verdict)
-
-
-def _end_plain(entry: OpenSpan, span: Span, verdict: Verdict) -> None:
-    time_ns = max(time.time_ns(), span.start_time or 0)
-    if not all(outlet.wraps for outlet in entry.outlets):
-        return end_span(span, verdict, time_ns)
-    copy = ended_copy(span, verdict, time_ns)
-    for outlet in entry.outlets:
-        outlet.send(copy, None)
-    entry.close()
-
-
-def _related(oldest_first: list[OpenSpan], spans: Container[object]) -> list[OpenSpan]:
-    """The entries of those spans, and the entries beneath and above them."""
-    chosen = set()
-    for entry in oldest_first:
-        if entry.parent in chosen or (entry.span is not None and entry.span in spans):
-            chosen.add(entry)
-    for entry in reversed(oldest_first):
-        if entry in chosen and entry.parent is not None:
-            chosen.add(entry.parent)
-    return [entry for entry in oldest_first if entry in chosen]
+        forced_ends.end_all(entries if around is None else forced_ends.related(entries, around), verdict)

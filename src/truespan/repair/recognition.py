@@ -13,7 +13,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -30,7 +30,10 @@ from ..runtime.tracker import live
 from ..spans.model_clients import is_client_instrumentation
 from ..spans.step import Writes
 from .identities import identify
-from .observed import Entry, ObservedSpan
+from .observed import ObservedSpan
+
+if TYPE_CHECKING:
+    from .open_spans import OpenSpan
 
 
 def ambient_step(span: Any, context: Context) -> TrackedStep | None:
@@ -46,7 +49,7 @@ def ambient_step(span: Any, context: Context) -> TrackedStep | None:
 
 
 def observe(
-    entry: Entry, role: Role | None, parent: TrackedStep | None, claim: ambient.Claim | None
+    entry: OpenSpan, role: Role | None, parent: TrackedStep | None, claim: ambient.Claim | None
 ) -> ObservedSpan:
     record = record_of(entry.span)
     if (
@@ -101,8 +104,10 @@ def _same_call(record: SpanRecord, role: Role | None, parent: TrackedStep | None
         parent = parent.owner()
     if parent is None or parent.verdict is not None or role in (CHAIN, Kind.PLUMBING):
         return None
+    outer: Any = next(iter(parent.observed), None)
     if role is Kind.MODEL:
-        same = parent.kind is Kind.MODEL and is_embedding(record.attributes) == parent.is_side_call
+        embeds = parent.attribute(attr.OPERATION) == attr.EMBEDDINGS or bool(outer and outer.is_embedding)
+        same = parent.kind is Kind.MODEL and is_embedding(record.attributes) == embeds
         return parent if same else None
     if not (parent.kind is role or (parent.kind in AGENTS and role in AGENTS)):
         return None
@@ -110,7 +115,6 @@ def _same_call(record: SpanRecord, role: Role | None, parent: TrackedStep | None
         return parent
     if attr.KIND in record.attributes or step_name(record, role) != parent.name:
         return None
-    outer: Any = parent.observed[0] if parent.observed else None
     if outer is None or outer.scope != record.scope:
         return parent
     return (

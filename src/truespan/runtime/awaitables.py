@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -10,9 +11,13 @@ from typing import Any
 
 import wrapt
 
+from ..core import guard
 from ..core.outcomes import UNKNOWN
 from ..core.values import is_a
 from .scopes import StepScope
+
+# Python looks these up on the class, and `wrapt` does not pass them on in every version.
+_PROTOCOLS = ("__aenter__", "__aexit__", "__aiter__", "__anext__", "__call__", "__iter__", "__next__")
 
 
 def call_and_follow(scope: StepScope, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -25,12 +30,18 @@ def call_and_follow(scope: StepScope, function: Callable[..., Any], args: Any, k
     finally:
         scope.suspend()
     if _is_future(value):
-        value.add_done_callback(lambda future: _future_done(scope, future))
+        with guard.Guard("following a future"):
+            if value.done():  # its loop may have closed, and would never call back
+                _future_done(scope, value)
+            else:
+                value.add_done_callback(lambda future: _future_done(scope, future))
         return value
     if not hasattr(type(value), "__await__"):
         scope.end(value, None)
         return value
-    followed = scope.wait(lambda: value) if type(value) is CoroutineType else _Followed(value, scope)
+    followed = (
+        scope.wait(lambda: value) if type(value) is CoroutineType else _proxy_for(type(value))(value, scope)
+    )
     weakref.finalize(followed, _dropped, scope, value).atexit = False
     return followed
 
@@ -69,3 +80,12 @@ class _Followed(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def __await__(self) -> Any:
         return self._self_scope.wait(lambda: self.__wrapped__).__await__()
+
+
+@functools.lru_cache(maxsize=256)
+def _proxy_for(kind: Any) -> type[_Followed]:
+    def passed_on(name: str) -> Callable[..., Any]:
+        return lambda self, *args, **kwargs: getattr(self.__wrapped__, name)(*args, **kwargs)
+
+    names = [name for name in _PROTOCOLS if any(name in vars(each) for each in kind.__mro__)]
+    return type(kind.__name__, (_Followed,), {name: passed_on(name) for name in names})

@@ -150,9 +150,10 @@ def _keep(run: TrackedStep, attempt: Attempt) -> None:
 
 def _run_of(step: TrackedStep) -> TrackedStep | None:
     """The run that is still to hear of this step."""
-    run = step.parent
+    run, chain = step.parent, None
     while run is not None and not (run.kind is Kind.RUN and run.is_counted):
-        if run.parent is None and run.kind is Kind.PLUMBING:
-            break  # another library's chain, which may prove to be the run
+        if run.kind is Kind.PLUMBING and (run.may_be_run or (run.parent is None and chain is None)):
+            chain = run  # another library's outermost chain may prove to be the run
         run = run.parent
+    run = run or chain
     return run if run is not None and not run.is_summed_up else None

@@ -57,6 +57,11 @@ class Delivery(SpanProcessor):
         if self.journal is not None:
             self.journal.on_start(span)
 
+    def on_held(self, span: ReadableSpan) -> None:
+        """The span has ended, and comes to `on_end` once it has its verdict."""
+        if self.journal is not None:
+            self.journal.on_held(span)
+
     def on_end(self, span: ReadableSpan) -> None:
         if not span.context.trace_flags.sampled:
             return

@@ -87,6 +87,14 @@ class Journal(SpanProcessor):
         except Exception as error:
             guard.internal_error("the journal", error)
 
+    def on_held(self, span: ReadableSpan) -> None:
+        """Store the end of a span that waits for its verdict, or a kill would recover it as one that died."""
+        with guard.Guard("the journal"):
+            key, line = span.context.span_id, self._line(END, span)
+            with self._log.lock:
+                if key in self._open and not self._log.put(key, line, _START_SHARE):
+                    self._log.forget((key,))
+
     def on_end(self, span: ReadableSpan, acknowledgers: int = 0) -> None:
         """`acknowledgers` is how many destinations will `settle` the span."""
         try:

@@ -1,0 +1,86 @@
+"""The way out of one processor, through which each span id passes once.
+
+Whoever takes a span out of `open` passes it on: the owner's end, or a forced one.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from ..core import guard
+from ..core.outcomes import Outcome
+from ..spans import sdk
+from ..spans.copies import late_record
+from ..spans.step import TAG
+from .amending import redacted
+from .reading import late_verdict
+
+DOWNSTREAM = "the downstream processor"
+
+
+class Outlet:
+    def __init__(self, downstream: SpanProcessor | None) -> None:
+        self._downstream = downstream
+        # Whether it stands in front of the exporters, and so can hold a span back or send a copy.
+        self.wraps = downstream is not None
+        # `configure()`'s journal must hear of a held span, or a kill would recover it as one that died.
+        self.on_held = getattr(downstream, "on_held", None)
+        # The live spans by id, oldest first.
+        self.open: dict[int, Any] = {}
+        # The observed spans that have ended, and wait for a verdict.
+        self.held: dict[Any, None] = {}
+        # Spans whose owner's end must not go out. One that is collected can never end, and drops out.
+        self._forced: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
+        self._inherited: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
+
+    def send(self, copy: ReadableSpan, ended: ReadableSpan) -> None:
+        """Let the exporters see this copy in place of the ended span."""
+        if self.wraps:
+            self._pass_on(copy)
+        elif copy is not ended:
+            sdk.overwrite(ended, copy)
+
+    def send_forced(self, copy: ReadableSpan) -> None:
+        """Pass on the ended copy of a live span, unless its owner has just ended it."""
+        key = copy.context.span_id
+        if (live := self.open.get(key)) is not None:
+            self._forced[key] = (
+                live  # first, so that the owner's end finds the span in one place or the other
+            )
+            if self.open.pop(key, None) is not None:
+                self._pass_on(copy)
+
+    def keeps_back(self, span: ReadableSpan) -> bool:
+        """The owner's end of a span whose forced copy has gone out is only a late result."""
+        key = span.context.span_id
+        if (live := self._forced.pop(key, None)) is None:
+            return self.wraps and key in self._inherited
+        with guard.Guard("recording a late result"):
+            verdict = late_verdict(span)
+            if verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED):  # which is no news
+                self._pass_on(late_record(redacted(span), verdict))
+            if (step := getattr(live, TAG).step) is not None:
+                step.finish(verdict, span.end_time)
+        return True
+
+    def release_held(self) -> None:
+        for observed in self.held.copy():
+            observed.step.tracker.release(observed.step)
+            observed.release()
+
+    def disown(self) -> None:
+        """In a forked child, the open and held spans are the parent's to end and export."""
+        self._inherited.update(self.open)
+        self._inherited.update(self._forced)
+        for observed in self.held:
+            observed.disown()
+        for spans in (self.open, self.held, self._forced):
+            spans.clear()
+
+    def _pass_on(self, span: ReadableSpan) -> None:
+        if self._downstream is not None:
+            with guard.Guard(DOWNSTREAM, guard.foreign_error):
+                self._downstream.on_end(span)
