@@ -58,7 +58,7 @@ def test_any_content_is_valid_json_within_the_cap_and_no_loss_is_silent(use, cap
         messages = [message(rng) for _ in range(rng.choice((1, 2, 8)))]
         items = [part(rng) for _ in range(rng.choice((1, 2, 12)))]
         for given, captured in (
-            (messages, content.captured_messages(messages, rng.choice((None, message(rng))))),
+            (messages, content.captured_messages(messages)),
             (items, content.captured_list(items)),
             ([1], content.as_messages("assistant", content.captured(text(rng)), "stop")),
         ):
@@ -75,7 +75,7 @@ def test_small_items_that_are_left_out_are_marked(use):
 
 def test_a_long_value_is_cut_before_a_short_one_and_uses_the_room(use):
     use(max_content_bytes=1000)
-    captured = content.captured_messages([Message("user", "Why?")], Message("system", "rule " * 900))
+    captured = content.captured_messages([Message("user", "Why?"), Message("system", "rule " * 900)])
     system, user = (each["parts"][0]["content"] for each in decoded(captured, 1000))
 
     assert (system[:5], system[-1], user) == ("rule ", "…", "Why?") and len(captured) > 990

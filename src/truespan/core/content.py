@@ -42,10 +42,10 @@ def captured(value: object) -> str | None:
     return _text(value) if settings.current.capture_content and value is not None else None
 
 
-def captured_messages(newest_first: Iterable[Message], first: Message | None = None) -> str:
-    """Messages as the conventions' JSON. `first` is a system prompt, which stays when older messages go."""
+def captured_messages(newest_first: Iterable[Message]) -> str:
+    """Messages as the conventions' JSON. The oldest are left out first."""
     items: list[Item] = []
-    room = settings.current.max_content_bytes - _FAIR_SHARE * (first is not None)
+    room = settings.current.max_content_bytes
     left_out = False
     for message in newest_first:
         item = _message(message)
@@ -56,8 +56,6 @@ def captured_messages(newest_first: Iterable[Message], first: Message | None = N
         items.append(item)
     if left_out:
         items.append({"role": "system", "parts": [_text_part(f"{ELLIPSIS} earlier messages left out")]})
-    if first is not None:
-        items.append(_message(first))
     return _fitted(items[::-1], drop_from=0)
 
 

@@ -36,12 +36,11 @@ def call_and_follow(scope: StepScope, function: Callable[..., Any], args: Any, k
             else:
                 value.add_done_callback(lambda future: _future_done(scope, future))
         return value
-    if not hasattr(type(value), "__await__"):
+    kind: Any = type(value)
+    if not hasattr(kind, "__await__"):
         scope.end(value, None)
         return value
-    followed = (
-        scope.wait(lambda: value) if type(value) is CoroutineType else _proxy_for(type(value))(value, scope)
-    )
+    followed = scope.wait(lambda: value) if kind is CoroutineType else _proxy_for(kind)(value, scope)
     weakref.finalize(followed, _dropped, scope, value).atexit = False
     return followed
 
