@@ -3,8 +3,10 @@
 import asyncio
 import contextvars
 import gc
+import json
 import resource
 import statistics
+import sys
 import time
 
 from opentelemetry.sdk.trace import TracerProvider
@@ -134,9 +136,8 @@ def right_trees(on_threads, runs):
     return crowd.count_right(traces.spans)
 
 
-def measure(quick):
-    """The table's rows, and whether every tree was right."""
-    rounds, runs, crowd_size = (5, 1000, 50) if quick else (150, 100_000, _CONCURRENT_RUNS)
+def timed_rows(quick):
+    rounds = 5 if quick else 150
     rows = [
         [f"CPU that the processor adds to a plain span, {form}", f"{share:.1%}", "10% at most"]
         for form, wrapping in (("wrapping", True), ("added beside", False))
@@ -145,6 +146,13 @@ def measure(quick):
     crowded, tenfold, others = in_fork(end_of_run, rounds)
     rows.append([f"Ending a run among {others:,} open ones, to ending it alone", f"{crowded:.2f}", "1"])
     rows.append(["Ending a run with 100 open tools, to one with 10", f"{tenfold:.1f}", "10 at most"])
+    return rows
+
+
+def untimed_rows(quick):
+    """The rows that other work on the machine cannot change, and whether every tree was right."""
+    runs, crowd_size = (1000, 50) if quick else (50_000, _CONCURRENT_RUNS)
+    rows = []
     early, late = in_fork(memory, runs)
     span = f"after {runs // 5:,} and {runs:,} runs"
     rows.append([f"Peak memory {span}, MB", f"{early[0]:.1f} and {late[0]:.1f}", "flat"])
@@ -152,3 +160,7 @@ def measure(quick):
     right = {on: in_fork(right_trees, on == "threads", crowd_size) for on in ("tasks", "threads")}
     rows += [[f"Right trees of {crowd_size:,} runs at once, on {on}", n, "all"] for on, n in right.items()]
     return rows, set(right.values()) == {crowd_size}
+
+
+if __name__ == "__main__":
+    print(json.dumps(untimed_rows(quick="--quick" in sys.argv)))

@@ -1,11 +1,13 @@
 """How each instrumentation is set up. A function returns the callbacks that a run must be given, if any."""
 
+import importlib
 import os
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 TITLES = {
     "truespan": "truespan",
@@ -15,7 +17,7 @@ TITLES = {
     "langfuse": "Langfuse",
 }
 # What each imports, for a process that loads it once and then forks.
-MODULES = {
+_MODULES = {
     "truespan": ("truespan.setup.instrumentation", "truespan.integrations.langchain"),
     "openinference": ("openinference.instrumentation.langchain._tracer",),
     "traceloop": ("opentelemetry.instrumentation.langchain", "langchain_openai"),
@@ -23,23 +25,42 @@ MODULES = {
     "langfuse": ("langfuse.langchain",),
 }
 PEERS = [name for name in TITLES if name != "truespan"]
+# After a peer's name, for that peer with truespan added.
+WITH_TRUESPAN = "+truespan"
 
 
-def set_up(name, exporter, *, capture, eager=False):
-    """Returns the provider and the callbacks. An `eager` pipeline exports each span as it ends."""
+def load(name):
+    for part in name.split("+"):
+        for module in _MODULES.get(part, ()):
+            importlib.import_module(module)
+
+
+def set_up(name, exporter, *, capture, eager=False, **options):
+    """Returns the provider and the callbacks. An `eager` pipeline exports each span as it ends.
+
+    The `options` are for truespan, where it is added to a peer.
+    """
     provider = TracerProvider()
     trace.set_tracer_provider(provider)
     if name == "langfuse":  # it brings its own processor
         return provider, _langfuse(provider, capture, exporter, eager)
-    provider.add_span_processor((SimpleSpanProcessor if eager else BatchSpanProcessor)(exporter))
-    return provider, _INSTRUMENTERS[name](provider, capture)
+    processor = (SimpleSpanProcessor if eager else BatchSpanProcessor)(exporter)
+    if name.endswith(WITH_TRUESPAN):
+        import truespan
+
+        provider.add_span_processor(truespan.DelegationSpanProcessor(processor))
+        truespan.instrument(provider, **options)
+    else:
+        provider.add_span_processor(processor)
+    return provider, _INSTRUMENTERS[name.removesuffix(WITH_TRUESPAN)](provider, capture)
 
 
 def set_up_to_receiver(name, *, capture=False, eager=False, **options):
     """The same, over OTLP to the benchmark's receiver. truespan uses `configure()`, with the `options`."""
     endpoint = os.environ["BENCHMARK_ENDPOINT"]
     if name != "truespan":
-        return set_up(name, OTLPSpanExporter(f"{endpoint}/v1/traces"), capture=capture, eager=eager)
+        exporter = OTLPSpanExporter(f"{endpoint}/v1/traces")
+        return set_up(name, exporter, capture=capture, eager=eager, **options)
     import truespan
 
     os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = endpoint
@@ -86,7 +107,7 @@ def _otel_genai(provider, capture):
     LangChainInstrumentor().instrument(tracer_provider=provider)
 
 
-def _langfuse(provider, capture, exporter, eager):
+def _langfuse(provider, capture, exporter=None, eager=False):
     os.environ["LANGFUSE_MEDIA_UPLOAD_ENABLED"] = "false"
     from langfuse import Langfuse
     from langfuse.langchain import CallbackHandler
@@ -96,7 +117,7 @@ def _langfuse(provider, capture, exporter, eager):
         secret_key="secret",
         base_url=os.environ["BENCHMARK_ENDPOINT"],  # the default is its cloud
         tracer_provider=provider,
-        span_exporter=exporter,
+        span_exporter=exporter or InMemorySpanExporter(),
         flush_at=1 if eager else None,
         mask=None if capture else lambda data, **_: None,
         should_export_span=lambda span: True,
@@ -113,4 +134,5 @@ _INSTRUMENTERS = {
     "openinference": _openinference,
     "traceloop": _traceloop,
     "otel-genai": _otel_genai,
+    "langfuse": _langfuse,
 }

@@ -18,7 +18,6 @@ from . import contenders, turns, workload
 from .forking import in_fork
 
 _HISTORY = 200
-_MEMORY_RUNS = 20
 
 
 class Sink(SpanExporter):
@@ -77,7 +76,7 @@ def size(name, capture):
     return {"spans": sink.spans, "bytes": sink.bytes}
 
 
-def retained(name, cancel):
+def retained(name, runs, cancel):
     """Bytes that each further run leaves behind, once caches have filled."""
     provider, config = _set_up(name, False)
     agent, loop = workload.agent(), asyncio.new_event_loop()
@@ -85,13 +84,13 @@ def retained(name, cancel):
     readings = []
     tracemalloc.start()
     for _ in range(2):
-        for _ in range(_MEMORY_RUNS):
+        for _ in range(runs):
             loop.run_until_complete(run())
         loop.run_until_complete(asyncio.sleep(1))
         provider.force_flush()
         gc.collect()
         readings.append(tracemalloc.get_traced_memory()[0])
-    return (readings[1] - readings[0]) / _MEMORY_RUNS
+    return (readings[1] - readings[0]) / runs
 
 
 def set_up_time(name):
@@ -100,26 +99,27 @@ def set_up_time(name):
     return (time.process_time() - start) * 1000
 
 
-def main(what, name, *arguments):
+def main(name, *cases):
+    """Each case is `set_up`, `sizes:RUNS` or `CASE:SECONDS`. `set_up` times imports, so it comes first."""
     logging.disable()
     # Once, so that no fork pays for what LangChain loads on first use.
     workload.agent().invoke(workload.question())
-    if what in _CASES:
-        for module in contenders.MODULES.get(name, ()):
-            importlib.import_module(module)
+    # Traceloop imports it if it is installed, as an application that has it would anyway.
+    importlib.import_module("langchain_openai")
+    results = {}
+    for case, _, amount in (each.partition(":") for each in cases):
         gc.freeze()
-        result = turns.repeated(float(*arguments), turns.milliseconds, _CASES[what], "bare", name)
-    else:
-        # Traceloop imports it if it is installed, as an application that has it would anyway.
-        importlib.import_module("langchain_openai")
-        result = {
-            "off": in_fork(size, name, False),
-            "on": in_fork(size, name, True),
-            "finished": in_fork(retained, name, False),
-            "cancelled": in_fork(retained, name, True),
-            "import": statistics.median(in_fork(set_up_time, name) for _ in range(5)),
-        }
-    print(json.dumps(result))
+        if case == "set_up":
+            results[case] = statistics.median(in_fork(set_up_time, name) for _ in range(3))
+            continue
+        contenders.load(name)
+        if case == "sizes":
+            results.update(off=in_fork(size, name, False), on=in_fork(size, name, True))
+            for ending in ("finished", "cancelled"):
+                results[ending] = in_fork(retained, name, int(amount), ending == "cancelled")
+        else:
+            results[case] = turns.repeated(float(amount), turns.milliseconds, _CASES[case], "bare", name)
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

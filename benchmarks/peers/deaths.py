@@ -15,9 +15,9 @@ _SCENARIOS = {
 }
 
 
-def play(worker, receiver):
+def play(worker, receiver, quick):
     results = {}
-    for scenario, (number, role) in _SCENARIOS.items():
+    for scenario, (number, role) in list(_SCENARIOS.items())[-1 if quick else 0 :]:
         receiver.requests.clear()
         with tempfile.TemporaryDirectory() as journal:
             with worker.start("victim", worker.name, journal, role, stdout=subprocess.PIPE) as victim:
@@ -30,5 +30,5 @@ def play(worker, receiver):
                     victim.kill()
             worker.run("victim", worker.name, journal, "successor")
         faults = judge.faults(GROUP, _TREE, judge.spans_of(receiver.spans))
-        results[scenario] = {"group": GROUP, "modes": {"invoke": faults}}
+        results[scenario] = {"group": GROUP, "has_failure": True, "modes": {"invoke": faults}}
     return results

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 _FAILURES = ("error", "cancelled")
-_NAMING_ATTRIBUTES = ("gen_ai.tool.name", "gen_ai.request.model")
+_MODEL_ATTRIBUTES = ("gen_ai.request.model", "llm.model_name", "langfuse.observation.model.name")
+_MODEL = "scripted"
 
 
 class Span(NamedTuple):
@@ -16,13 +17,11 @@ class Span(NamedTuple):
     parent_id: bytes
     words: frozenset
     name: str
+    model: str | None
     is_error: bool
 
     def stands_for(self, step):
-        # A model's span may be named after its class, as in `ScriptedModel.chat`.
-        if step.kind == "model":
-            return any(word.startswith(step.name) for word in self.words)
-        return step.name in self.words
+        return step.name == self.model if step.kind == "model" else step.name.lower() in self.words
 
 
 class Step(NamedTuple):
@@ -38,11 +37,39 @@ def spans_of(messages):
     for span in messages:
         if span.name.startswith("create_agent"):
             continue  # building an agent is no part of its run
-        names = [span.name, *(a.value.string_value for a in span.attributes if a.key in _NAMING_ATTRIBUTES)]
-        words = frozenset(re.findall(r"\w+", " ".join(names).lower()))
+        texts = {each.key: each.value.string_value for each in span.attributes}
+        words = frozenset(re.findall(r"\w+", f"{span.name} {texts.get('gen_ai.tool.name', '')}".lower()))
+        ids = span.trace_id, span.span_id, span.parent_span_id
         is_error = span.status.code == Status.STATUS_CODE_ERROR
-        spans.append(Span(span.trace_id, span.span_id, span.parent_span_id, words, span.name, is_error))
+        spans.append(Span(*ids, words, span.name, _model_of(span.name, texts), is_error))
     return spans
+
+
+def _model_of(name, texts):
+    """The model that a span calls. An agent's span may name its model too, and is no call."""
+    if texts.get("gen_ai.operation.name") in ("invoke_agent", "invoke_workflow"):
+        return None
+    named = (texts[key] for key in _MODEL_ATTRIBUTES if texts.get(key, "unknown") != "unknown")
+    # A span that names no model may be named after the model's class, as in `ScriptedModel.chat`.
+    return next(named, _MODEL if name.startswith(("ScriptedModel", "Replies")) else None)
+
+
+def tree_of(scenario):
+    """A failed node must show only where no other step tells of the failure."""
+    if has_failure(scenario.tree):
+        return scenario.tree
+    return [*scenario.tree, *(f"  node {name} error" for name in scenario.failed_nodes)]
+
+
+def group_of(scenario):
+    if scenario.group not in ("endings", "executors"):
+        return scenario.group
+    gives_up = any(step.failed and step.kind in ("run", "delegation") for step in steps_of(scenario.tree))
+    return "giving_up" if gives_up else "healthy_endings"
+
+
+def has_failure(tree):
+    return any(step.failed for step in steps_of(tree))
 
 
 def steps_of(tree):
@@ -76,6 +103,10 @@ def _false_errors(steps, spans):
         errors = sum(span.is_error and span.stands_for(step) for span in spans)
         if not step.failed and errors > failures[step.name]:
             yield f"{step.name} is ERROR, and did not fail"
+    # A tree leaves out the model calls that succeed.
+    for model, errors in Counter(span.model for span in spans if span.model and span.is_error).items():
+        if errors > failures[model]:
+            yield f"a call of {model} is ERROR, and did not fail"
 
 
 def _missed(steps, spans):

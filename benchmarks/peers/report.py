@@ -1,13 +1,29 @@
 """Prints the results as Markdown."""
 
-from .contenders import PEERS, TITLES
+from .contenders import PEERS, TITLES, WITH_TRUESPAN
 
 _GROUPS = {
     "failures": "Failures",
+    "hidden": "Handled and disguised failures",
+    "giving_up": "Agents that give up",
+    "healthy_endings": "Healthy endings",
     "deaths": "Deaths mid-delegation",
     "non_failures": "Non-failures",
     "structure": "Trace structure",
     "process_death": "Process death",
+}
+# Each framework's title, and the tracing that it has without truespan.
+_FRAMEWORKS = {
+    "openai_agents": ("OpenAI Agents SDK", "OpenInference"),
+    "adk": ("Google ADK", "Its own"),
+    "strands": ("Strands", "Its own"),
+    "pydantic_ai": ("Pydantic AI", "Its own"),
+    "agent_framework": ("Agent Framework", "Its own"),
+    "crewai": ("CrewAI", "OpenInference"),
+    "llama_index": ("LlamaIndex", "OpenInference"),
+    "a2a": ("A2A", "Its own"),
+    "mcp": ("MCP 2", "Its own"),
+    "mcp1": ("MCP 1", "Traceloop"),
 }
 _TOOL_CALL_CASES = {
     "tools": "10 tool calls",
@@ -20,7 +36,7 @@ _SIZES = {
     "OTLP with content captured, kB": lambda each: f"{each['on']['bytes'] / 1000:.1f}",
     "Retained for each finished run, kB": lambda each: f"{max(each['finished'], 0) / 1000:.1f}",
     "Retained for each cancelled run, kB": lambda each: f"{max(each['cancelled'], 0) / 1000:.1f}",
-    "Import and set-up, ms of CPU": lambda each: f"{each['import']:.0f}",
+    "Import and set-up, ms of CPU": lambda each: f"{each['set_up']:.0f}",
 }
 
 
@@ -38,38 +54,50 @@ def is_right(result):
     return not any(result["modes"].values())
 
 
-def _score(results, group=None):
-    chosen = [each for each in results.values() if group in (None, each["group"])]
+def _score(results, **wanted):
+    chosen = [each for each in results.values() if wanted.items() <= each.items()]
     return f"{sum(map(is_right, chosen))}/{len(chosen)}"
 
 
-def _cell(result):
-    wrong = sum(map(bool, result["modes"].values()))
-    if wrong in (0, len(result["modes"])):
-        return "wrong" if wrong else "right"
-    return f"wrong in {wrong} of {len(result['modes'])}"
+def _framework(name):
+    return _FRAMEWORKS.get(name, (name, "The best that exists"))
 
 
-def truth(by_name, verbose):
-    everyone = by_name.values()
-    rows = [[title, *(_score(each, group) for each in everyone)] for group, title in _GROUPS.items()]
-    table("Scenarios right", ["", *_titles(by_name)], [*rows, ["All", *map(_score, everyone)]])
-    rows = [[f"`{name}`", *(_cell(each[name]) for each in everyone)] for name in next(iter(everyone))]
-    table("Each scenario", ["", *_titles(by_name)], rows)
-    if verbose:
-        faults = [
-            [TITLES[name], scenario, mode, "; ".join(found)]
-            for name, results in by_name.items()
-            for scenario, result in results.items()
-            for mode, found in result["modes"].items()
-            if found
-        ]
-        table("Each fault", ["Instrumentation", "Scenario", "Mode", "Fault"], faults)
+def truth(langgraph, frameworks):
+    """`langgraph` has each contender's results, and `frameworks` each one's, alone and with truespan."""
+
+    def row(titles, alone, ours):
+        parts = (_score(alone, has_failure=each) for each in (True, False))
+        return [*titles, _score(alone), _score(ours), *parts]
+
+    peers = [name for name in PEERS if name in langgraph]
+    rows = [["LangGraph", "None", "", _score(langgraph["truespan"]), "", ""]]
+    rows += [row(("LangGraph", TITLES[n]), langgraph[n], langgraph[n + WITH_TRUESPAN]) for n in peers]
+    order = [name for name in {**_FRAMEWORKS, **frameworks} if name in frameworks]
+    rows += [row(_framework(name), *frameworks[name]) for name in order]
+    header = ["Framework", "Existing tracing", "Alone", "With truespan"]
+    table("Scenarios right", [*header, "Alone, where a step fails", "Alone, where none does"], rows)
+
+    alone = {name: langgraph[name] for name in ("truespan", *peers)}
+    rows = [[title, *(_score(each, group=g) for each in alone.values())] for g, title in _GROUPS.items()]
+    table("LangGraph by group, each alone", ["", *_titles(alone)], rows)
 
 
-def cost(cases, sizes):
+def faults(heading, by_name):
+    """Scenarios that are wrong. Modes that have the same faults share a row."""
+    rows = []
+    for name, results in by_name.items():
+        for scenario, result in results.items():
+            modes = {}
+            for mode, found in result["modes"].items():
+                modes.setdefault(" ".join("; ".join(found).split()), []).append(mode)
+            rows += [[name, f"`{scenario}`", ", ".join(each), text] for text, each in modes.items() if text]
+    if rows:
+        table(heading, ["Set-up", "Scenario", "Modes", "Fault"], rows)
+
+
+def cost(names, cases, sizes):
     """`cases` has the CPU time of those that were run. `sizes` may be empty."""
-    names = next(iter(cases.values())).shares
     rows = []
     if served := cases.get("served"):
         title = f"Served run, CPU added to its {served.bare_milliseconds:.0f} ms"
@@ -79,7 +107,7 @@ def cost(cases, sizes):
             title = f"{title}, ms added to its {added.bare_milliseconds:.0f}"
             rows.append([title, *(f"{added.milliseconds(name):.1f}" for name in names)])
     if sizes:
-        rows += [[title, *map(cell, sizes.values())] for title, cell in _SIZES.items()]
+        rows += [[title, *(cell(sizes[name]) for name in names)] for title, cell in _SIZES.items()]
     table("Cost on LangGraph", ["", *_titles(names)], rows)
 
 
@@ -96,3 +124,22 @@ def cost_goals(cases):
         if history := cases.get("history"):
             ratio = history.milliseconds("truespan").mean / tools.milliseconds("truespan").mean
             yield ["10 tool calls: added CPU after 200 messages, to that after none", f"{ratio:.2f}", "1"]
+
+
+def on_top(by_name):
+    rows = [
+        [
+            _framework(name)[0],
+            f"{each.bare_milliseconds:.0f}",
+            *(f"{each.milliseconds(n):.1f}" for n in each.shares),
+        ]
+        for name, each in by_name.items()
+    ]
+    header = ["", "Untraced run, ms", "Its own tracing adds, ms", "truespan adds to that, ms"]
+    table("Cost on frameworks that trace themselves", header, rows)
+
+
+def on_top_goals(by_name):
+    for name, each in by_name.items():
+        ratio = each.shares["truespan"].mean / each.shares["own"].mean
+        yield [f"{_framework(name)[0]}: added CPU to its own tracing's", f"{ratio:.2f}", "0.5 at most"]

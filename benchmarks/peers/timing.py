@@ -1,8 +1,7 @@
-"""Runs the measurements of CPU time, one at a time, and sums them up."""
+"""Sums up the measurements of CPU time."""
 
 import math
 import statistics
-import sys
 from typing import NamedTuple
 
 
@@ -29,27 +28,24 @@ class Added(NamedTuple):
         return self.shares[name].times(self.bare_milliseconds)
 
 
-def say(text):
-    print(text, file=sys.stderr, flush=True)
-
-
 def figure(values):
     """The mean, with its standard error."""
     error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else math.nan
     return Figure(statistics.mean(values), error)
 
 
-def added(workers, receiver, case, passes, seconds):
-    # Each pass goes round all of them, so that a slow spell of the machine falls on everyone.
-    twins = {worker.name: [] for worker in workers}
-    for number in range(passes):
-        say(f"Timing the case `{case}`, pass {number + 1} of {passes}")
-        for worker in workers:
-            receiver.requests.clear()
-            twins[worker.name] += worker.run("cost", case, worker.name, seconds)
-            if case == "served" and not receiver.requests:
-                sys.exit(f"No span of the served run arrived from {worker.name}.")
+def added(results, case):
+    """From each instrumentation's pairs of milliseconds, bare and instrumented."""
+    twins = {name: each[case] for name, each in results.items()}
     return Added(
         statistics.median(bare for own in twins.values() for bare, _ in own),
         {name: figure([with_it / bare - 1 for bare, with_it in own]) for name, own in twins.items()},
     )
+
+
+def on_top(triplets):
+    """From a framework's milliseconds untraced, with its own tracing, and with truespan too."""
+    bare = statistics.median(untraced for untraced, _, _ in triplets)
+    own = figure([alone / untraced - 1 for untraced, alone, _ in triplets])
+    ours = figure([(both - alone) / untraced for untraced, alone, both in triplets])
+    return Added(bare, {"own": own, "truespan": ours})

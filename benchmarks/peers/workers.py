@@ -15,7 +15,11 @@ class Worker:
     def __init__(self, name, endpoint):
         self.name = name
         self._python = subprocess.run(
-            ["bash", ROOT / "scripts" / "peer-env", "truespan" if name == "floor" else name],
+            [
+                "bash",
+                ROOT / "scripts" / "peer-env",
+                "truespan" if name == "floor" else name.partition("+")[0],
+            ],
             env={**os.environ, "PYTHON": sys.executable},
             stdout=subprocess.PIPE,
             text=True,
