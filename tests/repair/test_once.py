@@ -20,7 +20,7 @@ from truespan.runtime.tracker import live
 from ..setup.apps import NO_TIMER, run
 from ..support.processes import spans_in_file
 from ..support.traces import outcome
-from .test_observed import library
+from .test_observed import Library, library
 
 AGENT, TOOL = ({"gen_ai.operation.name": name} for name in ("invoke_agent", "execute_tool"))
 HOLDS_A_SPAN = """
@@ -92,6 +92,31 @@ def test_an_end_that_overtakes_a_forced_end_is_redacted_and_agrees_with_its_step
     assert "hunter2" not in lib.one("log_in").to_json()
 
 
+def test_a_span_that_started_before_the_processor_was_added_is_redacted():
+    lib = Library()
+    with lib.tool("log_in", password="hunter2"):
+        truespan.instrument(lib.provider, redact=hide)
+
+    assert lib.one("log_in").attributes["password"] == "***"
+
+
+@pytest.mark.parametrize("uninstruments", [False, True])
+def test_a_late_result_is_redacted_or_left_out(uninstruments):
+    lib = library(wraps=True, redact=hide)
+    with contextlib.suppress(OSError), truespan.run("lead"):
+        theirs = lib.tracer.start_span("execute_tool theirs", attributes=TOOL)
+        ours = live.start(Kind.TOOL, "ours")
+        raise OSError("down")
+    if uninstruments:
+        truespan.uninstrument()
+    theirs.set_attribute("output.value", "hunter2")
+    theirs.end()
+    ours.raised(OSError("hunter2"))
+
+    assert len(lib.all("truespan.late_result")) == (0 if uninstruments else 2)
+    assert not any("hunter2" in span.to_json() for span in lib.spans)
+
+
 def test_a_fault_in_amending_does_not_undo_redaction(wraps, monkeypatch, strict):
     lib = library(wraps, redact=hide)
     monkeypatch.setattr(observed, "amended", None)
@@ -134,6 +159,15 @@ def test_many_bare_spans_that_fail_each_find_their_own_children(lib):
     tools[2].end()
 
     assert [outcome(lib.one(f"execute_tool {n}")) for n in range(3)] == ["error", "error", None]
+
+
+def test_a_plain_span_that_fails_ends_a_delegation_that_started_bare(lib):
+    lib.tracer.start_span("the scope's first").end()
+    request = lib.tracer.start_span("request")
+    under(lib, request, "invoke_agent researcher").set_attribute("truespan.kind", "delegation")
+    fail(request)
+
+    assert lib.tree() == ["delegation researcher error"]
 
 
 def test_a_job_that_schedules_itself_under_a_long_lived_span_keeps_no_ended_steps(lib):

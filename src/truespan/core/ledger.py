@@ -18,8 +18,9 @@ Invariants:
 from __future__ import annotations
 
 import itertools
+import weakref
 
-from . import guard
+from . import guard, settings
 from .forks import ForkSafeLock, after_fork
 from .outcomes import UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, explained, inherited, lost
 from .steps import Step
@@ -34,6 +35,7 @@ _REAL_RESULTS = frozenset({Outcome.SUCCESS, Outcome.ERROR})
 # A step of one ledger can be the child of another's, so all share a lock. It is re-entrant, because the
 # garbage collector and signal handlers end steps at any moment.
 _lock = ForkSafeLock()
+_forced_under_redact: weakref.WeakSet[Step] = weakref.WeakSet()
 
 
 class Ledger:
@@ -93,7 +95,7 @@ class Ledger:
                 ended = _end(step)
             elif step.awaits_result:
                 step.awaits_result = False
-                late = verdict.outcome in _REAL_RESULTS
+                late = verdict.outcome in _REAL_RESULTS and may_tell_late_result(step)
         _report_ends(ended)
         for listener in step.listeners if late else ():
             try:
@@ -132,10 +134,17 @@ class Ledger:
         self._open.clear()
 
 
+def may_tell_late_result(step: Step) -> bool:
+    """Not if `uninstrument()` has since taken away the hook that would have redacted it."""
+    return settings.current.redact is not None or step not in _forced_under_redact
+
+
 def _decide(step: Step, verdict: Verdict, time_ns: int) -> None:
     step.verdict = verdict
     step.end_ns = max(time_ns, step.start_ns)
     step.awaits_result = verdict.forced is not None
+    if step.awaits_result and settings.current.redact is not None:
+        _forced_under_redact.add(step)
 
 
 def _adopt(step: Step) -> Step | None:

@@ -10,6 +10,7 @@ import math
 import sys
 import threading
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from opentelemetry.context import Context
@@ -29,6 +30,8 @@ from .outlet import Outlet
 
 # How long a thread waits for another that is making a span's step. It has a limit so that nothing deadlocks.
 _RECOGNITION_SECONDS = 1.0
+# How many of the newest spans a plain span's failure looks at, so that an outage costs linear time.
+_MAX_GLANCE = 200
 
 # For the links between entries. Nothing outside this file is called under it.
 _lock = ForkSafeLock()
@@ -59,6 +62,15 @@ class OpenSpans:
                 if not hasattr(span, TAG):
                     OpenSpan(span, Context(), outlets, parent).may_lack_children = True
         return getattr(span, TAG)  # type: ignore[no-any-return]
+
+    def may_hide_delegation(self, failed: Any) -> bool:
+        """Whether a span that started after this plain one has since said that it is a delegation."""
+        for span in list(islice(reversed(self.by_id.values()), _MAX_GLANCE)):
+            if span.start_time < failed.start_time:
+                break
+            if not hasattr(span, TAG) and attr.KIND in sdk.attributes_of(span):
+                return True
+        return False
 
     def find_children(self, ended: OpenSpan, key: int) -> None:
         """Give entries to the spans beneath one, with this id, that had none when they started.

@@ -10,7 +10,11 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
+from ..conventions import attributes as attr
+from ..conventions.dialects import role_of
+from ..conventions.span_record import scope_of
 from ..core import guard
+from ..core.ledger import may_tell_late_result
 from ..core.outcomes import Outcome
 from ..spans import sdk
 from ..spans.copies import late_record
@@ -53,17 +57,19 @@ class Outlet:
             if self.open.pop(key, None) is not None:
                 self._pass_on(copy)
 
-    def keeps_back(self, span: ReadableSpan) -> bool:
-        """The owner's end of a span whose forced copy has gone out is only a late result."""
+    def takes_unlisted(self, span: ReadableSpan) -> bool:
+        """Take the end of a span that is not in `open`. False means that it goes on as it is."""
         key = span.context.span_id
-        if (live := self._forced.pop(key, None)) is None:
-            return self.wraps and key in self._inherited
-        with guard.Guard("recording a late result"):
-            verdict = late_verdict(span)
-            if verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED):  # which is no news
-                self._pass_on(late_record(redacted(span), verdict))
-            if (step := getattr(live, TAG).step) is not None:
-                step.finish(verdict, span.end_time)
+        if (live := self._forced.pop(key, None)) is not None:
+            self._send_late(span, getattr(live, TAG).step)
+            return True
+        if self.wraps and key in self._inherited:
+            return True
+        # It started before this processor was added, so it is no step, but its content is a step's.
+        scope = scope_of(span)
+        if scope == attr.SCOPE or role_of(span.attributes or {}, scope, span.name) is None:
+            return False
+        self.send(redacted(span), span)
         return True
 
     def release_held(self) -> None:
@@ -79,6 +85,16 @@ class Outlet:
             observed.disown()
         for spans in (self.open, self.held, self._forced):
             spans.clear()
+
+    @guard.Guard("recording a late result")
+    def _send_late(self, span: ReadableSpan, step: Any) -> None:
+        """The owner's end of a span whose forced copy has gone out is only a late result."""
+        verdict = late_verdict(span)
+        is_news = verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED)
+        if is_news and (step is None or may_tell_late_result(step)):
+            self._pass_on(late_record(redacted(span), verdict))
+        if step is not None:
+            step.finish(verdict, span.end_time)
 
     def _pass_on(self, span: ReadableSpan) -> None:
         if self._downstream is not None:

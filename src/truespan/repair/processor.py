@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+from opentelemetry.trace import StatusCode
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import ROLE_KEYS, dialect_of
@@ -33,6 +34,7 @@ from .reentry import Helpers
 _SHUTDOWN_WAIT_SECONDS = 1.0
 _MAX_SWEEP_SECONDS = 60.0
 _MAX_SCOPES = 1000
+_ERROR = StatusCode.ERROR
 # Stands for a parent that has ended, which may have been in a step.
 _NOT_OPEN = SimpleNamespace(**{TAG: None})
 _downstream_guard = guard.Guard(DOWNSTREAM, guard.foreign_error)
@@ -130,11 +132,15 @@ class DelegationSpanProcessor(SpanProcessor):
         try:
             live = self._open.pop(span.context.span_id, None)
             if live is None:
-                is_taken = self._outlet.keeps_back(span)
-            elif hasattr(live, TAG) or not ROLE_KEYS.isdisjoint(attributes_of(span)):
+                is_taken = self._outlet.takes_unlisted(span)
+            elif (
+                hasattr(live, TAG)
+                or not ROLE_KEYS.isdisjoint(attributes_of(span))
+                or (span.status.status_code is _ERROR and self._index.may_hide_delegation(span))
+            ):
                 entry = self._index.entry_of(live)
-                step = entry.recognise(is_ending=True)
-                if step is not None and entry.may_lack_children and (not span.status.is_ok or exc_info()[1]):
+                entry.recognise(is_ending=True)
+                if entry.may_lack_children and (not span.status.is_ok or exc_info()[1]):
                     self._index.find_children(entry, span.context.span_id)
                 if entry.observed is None:
                     self._other_ended(entry, span)
