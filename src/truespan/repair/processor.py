@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable
 from functools import partial
 from sys import exc_info
 from types import SimpleNamespace
+from typing import Final
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
@@ -35,6 +36,8 @@ _SHUTDOWN_WAIT_SECONDS = 1.0
 _MAX_SWEEP_SECONDS = 60.0
 _MAX_SCOPES = 1000
 _ERROR = StatusCode.ERROR
+# A span's context is a tuple. Every span in the process pays for reading its id, and a property is slower.
+_SPAN_ID: Final = 1
 # Stands for a parent that has ended, which may have been in a step.
 _NOT_OPEN = SimpleNamespace(**{TAG: None})
 _downstream_guard = guard.Guard(DOWNSTREAM, guard.foreign_error)
@@ -98,7 +101,7 @@ class DelegationSpanProcessor(SpanProcessor):
                 and ROLE_KEYS.isdisjoint(attributes_of(span))
                 and (
                     above is None
-                    or not hasattr(self._open.get(above.span_id, _NOT_OPEN), TAG)
+                    or not hasattr(self._open.get(above[_SPAN_ID], _NOT_OPEN), TAG)
                     or above.is_remote
                 )
                 and STEP not in context
@@ -109,7 +112,7 @@ class DelegationSpanProcessor(SpanProcessor):
                 if scope is None or scope.name not in self._is_plain:
                     self._note_scope(span)
                 self._index.add(span, context)
-            self._open[span.context.span_id] = span
+            self._open[span.context[_SPAN_ID]] = span
         except Exception as error:
             guard.internal_error("DelegationSpanProcessor.on_start", error)
         if self._downstream is not None:
@@ -130,7 +133,7 @@ class DelegationSpanProcessor(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         is_taken = False
         try:
-            live = self._open.pop(span.context.span_id, None)
+            live = self._open.pop(span.context[_SPAN_ID], None)
             if live is None:
                 is_taken = self._outlet.takes_unlisted(span)
             elif (
