@@ -143,3 +143,10 @@ def test_inside_the_frameworks_environment(monkeypatch, name, check):
         monkeypatch.setitem(FRAMEWORKS[name].switches, *next(iter(ADK_CONTENT.items())))
 
     run_in(name, "-m", "tests.frameworks.inside.adk_and_strands", name, check)
+
+
+@pytest.mark.xdist_group("adk")
+def test_an_answer_written_at_adks_final_response_has_no_false_notice():
+    run_in(
+        "adk", "-m", "tests.frameworks.inside.adk_and_strands", "adk", "a_turn_is_whole_at_the_final_response"
+    )

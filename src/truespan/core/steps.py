@@ -40,6 +40,8 @@ class Step:
     is_side_call = False
     unanswered: Verdict | None = None
     unanswered_ns = 0
+    # How and when an open agent ended, if it has said its last word and only waits for its reader to go on.
+    last_word: tuple[Verdict, int] | None = None
 
     # The rest is the ledger's to write.
     verdict: Verdict | None = None

@@ -74,6 +74,25 @@ def no_step_outlives_its_run(book):
     raise AssertionError(steps())
 
 
+def a_turn_is_whole_at_the_final_response(book):
+    truespan.configure(output=Path(tempfile.mkdtemp(), "spans.jsonl"))
+    tools = {
+        "tools": [book.lookup_that(ConnectionError(DOWN))],
+        "on_tool_error_callback": book.tells_the_model,
+    }
+    writer = book.agent("writer", book.calls("lookup"), book.says(), **tools)
+    session, seen = book.Session(book.agent("lead", book.transfers(), sub_agents=[writer])), []
+
+    def note(event):
+        seen.append((turn.annotate(ANSWER), [each.name for each in turn.hidden_failures]))
+
+    with truespan.watch() as turn:
+        asyncio.run(session.ask(until=note))
+
+    assert seen[-1] == (ANSWER, ["lookup"]), seen
+    assert "not known whether writer finished" in seen[-2][0]
+
+
 def every_patch_finds_its_target(book):
     exported(book.delegation)
     patches = sys.modules[f"truespan.integrations.{sys.argv[1]}"].PATCHES

@@ -64,6 +64,16 @@ class AgentScope(StepScope):
                 self.waiting[call.id] = asked.get("name", call.name) if isinstance(asked, dict) else call.name
         for response in event.get_function_responses() if self.waiting else ():
             self.waiting.pop(response.id, None)
+        # Readers commonly write their answer at the final response, and never come back for the end.
+        verdict = self.verdict_at(event) if self.has_model() and event.is_final_response() else None
+        self.step.last_word = verdict and (verdict, self.step.tracker.now())
+
+    def verdict_at(self, final_response: Any) -> Verdict | None:
+        if self.waiting:
+            return INTERRUPTED
+        if final_response.author != self.agent.name or not final_response.content:
+            return None
+        return SUCCESS if self.step.unanswered is None else None
 
     def returned(self, value: Any) -> None:
         self._conclude(is_closed=False)
@@ -138,6 +148,10 @@ class RunScope(AgentScope, observing.ReaderScope):
         if verdict.is_error and self.has_left:
             self.step.gave_up(verdict)
         return verdict.outcome in (Outcome.SUCCESS, Outcome.ERROR)
+
+    def verdict_at(self, final_response: Any) -> Verdict | None:
+        last = self.inner.get(self.step)
+        return last.last_word[0] if last is not None and last.last_word else None
 
     def paused(self) -> None:
         # An `AgentTool` throws its session away, so nothing can resume a run inside another.
