@@ -8,7 +8,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 _FAILURES = ("error", "cancelled")
 _MODEL_ATTRIBUTES = ("gen_ai.request.model", "llm.model_name", "langfuse.observation.model.name")
-_MODEL = "scripted"
+_ANY_MODEL = "unknown"
 
 
 class Span(NamedTuple):
@@ -21,7 +21,9 @@ class Span(NamedTuple):
     is_error: bool
 
     def stands_for(self, step):
-        return step.name == self.model if step.kind == "model" else step.name.lower() in self.words
+        return (
+            self.model in (step.name, _ANY_MODEL) if step.kind == "model" else step.name.lower() in self.words
+        )
 
 
 class Step(NamedTuple):
@@ -49,9 +51,9 @@ def _model_of(name, texts):
     """The model that a span calls. An agent's span may name its model too, and is no call."""
     if texts.get("gen_ai.operation.name") in ("invoke_agent", "invoke_workflow"):
         return None
-    named = (texts[key] for key in _MODEL_ATTRIBUTES if texts.get(key, "unknown") != "unknown")
+    named = (texts[key] for key in _MODEL_ATTRIBUTES if texts.get(key, _ANY_MODEL) != _ANY_MODEL)
     # A span that names no model may be named after the model's class, as in `ScriptedModel.chat`.
-    return next(named, _MODEL if name.startswith(("ScriptedModel", "Replies")) else None)
+    return next(named, _ANY_MODEL if name.startswith(("ScriptedModel", "Replies")) else None)
 
 
 def tree_of(scenario):
@@ -104,9 +106,9 @@ def _false_errors(steps, spans):
         if not step.failed and errors > failures[step.name]:
             yield f"{step.name} is ERROR, and did not fail"
     # A tree leaves out the model calls that succeed.
-    for model, errors in Counter(span.model for span in spans if span.model and span.is_error).items():
-        if errors > failures[model]:
-            yield f"a call of {model} is ERROR, and did not fail"
+    failed_calls = sum(step.kind == "model" and step.failed for step in steps)
+    if sum(span.is_error for span in spans if span.model) > failed_calls:
+        yield "a model call is ERROR, and did not fail"
 
 
 def _missed(steps, spans):

@@ -85,6 +85,10 @@ def test_a_model_call_is_known_by_any_attribute_that_names_its_model(key):
     assert faults_in(scenario, "lead", "chat", attributes=attributes) == ["judge failed, and is not ERROR"]
 
 
+def test_a_model_call_that_names_no_model_may_be_any():
+    assert faults_in("middlewares_own_model_fails_after_the_answer", "lead", "ScriptedModel.chat!") == []
+
+
 def test_an_agents_span_does_not_stand_for_its_model_call():
     attributes = {"lead": {"gen_ai.operation.name": "invoke_agent", "gen_ai.request.model": "scripted"}}
 
@@ -96,7 +100,7 @@ def test_an_agents_span_does_not_stand_for_its_model_call():
 def test_a_healthy_model_call_must_not_be_an_error_beside_a_real_failure():
     faults = faults_in("model_call_limit", "lead!", "ScriptedModel.chat!")
 
-    assert faults == ["a call of scripted is ERROR, and did not fail"]
+    assert faults == ["a model call is ERROR, and did not fail"]
 
 
 def test_a_name_with_capitals_finds_its_span():
