@@ -79,9 +79,22 @@ def peer_python(environment):
     return _run("env", f"PYTHON={sys.executable}", ROOT / "scripts/peer-env", environment).stdout.strip()
 
 
-@functools.cache
 def played(peer, library, set_up, plays):
     """One process plays them all, since importing a peer takes longer than any play."""
+    result = _played(peer, library, set_up, plays)
+    assert not isinstance(result, str), result
+    return result
+
+
+@functools.cache
+def _played(*arguments):
+    try:
+        return _play(*arguments)
+    except AssertionError as error:  # kept, or each test would play it all again
+        return str(error)
+
+
+def _play(peer, library, set_up, plays):
     python = peer_python("openai-agents" if library == "openai_agents" else peer)
     with tempfile.TemporaryDirectory() as directory:
         log = _run(python, "-m", "tests.peers.player", peer, library, set_up, directory, *plays).stderr
