@@ -51,10 +51,10 @@ class Play:
         def beneath(parent_id):
             for span in children.get(parent_id, ()):
                 kind, outcome = (span.attributes.get(f"truespan.{key}") for key in ("kind", "outcome"))
-                if kind and (kind not in ("model", "node") or outcome != "success"):
+                if kind not in (None, "node") and (kind, outcome) != ("model", "success"):
                     assert (span.status == "ERROR") == (outcome in ("error", "cancelled")), span.name
                     name = span.attributes.get(BY_KIND[kind].name) or step_name(span)
-                    name = "scripted" if kind == "model" else name  # Traceloop does not learn it
+                    name = "any" if kind == "model" else name  # Traceloop does not learn it
                     yield f"{kind} {name} {outcome}", sorted(beneath(span.span_id))
                 else:
                     yield from beneath(span.span_id)

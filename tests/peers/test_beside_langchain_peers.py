@@ -14,16 +14,27 @@ PLAYS = tuple(
     for name, scenario in SCENARIOS.items()
     for mode in [each for each in ("invoke", "astream") if each in scenario.modes] or scenario.modes[:1]
 )
+# A healthy step for which the peer makes no span gets none of ours.
+NO_SPAN = {("otel-genai", "own_graph_in_a_tool_falls_back"): "delegation desk success"}
+
+
+def without(line, steps):
+    return _sorted(
+        step
+        for each, children in steps
+        for step in (children if each == line else [(each, without(line, children))])
+    )
 
 
 def nested(lines):
-    """A scenario's lines as `Play.tree` has them: without the application's spans and healthy nodes."""
+    """A scenario's lines as `Play.tree` has them: without the application's spans."""
     top, path = [], []
     for line in lines:
         del path[(len(line) - len(line.lstrip())) // 2 :]
         siblings = path[-1] if path else top
         kind, *_, outcome = line.split()
-        if kind == "span" or (kind in ("node", "model") and outcome == "success"):
+        line = f"model any {outcome}" if kind == "model" else line
+        if kind == "span" or (kind, outcome) == ("model", "success"):
             path.append(siblings)
         else:
             siblings.append((line.strip(), []))
@@ -44,10 +55,15 @@ def _sorted(steps):
 def test_each_step_is_counted_once_with_its_true_outcome(peer, name):
     play, scenario = played(peer, "langchain", "together", PLAYS)[name], SCENARIOS[name.partition(":")[0]]
 
-    assert flat(play.tree) == flat(nested(scenario.tree))
+    expected = nested(scenario.tree)
+    if (peer, scenario.name) in NO_SPAN:
+        expected = without(NO_SPAN[peer, scenario.name], expected)
+    assert flat(play.tree) == flat(expected)
+    nodes = [span for span in play.with_role("node") if span.attributes["truespan.outcome"] == "error"]
+    assert sorted(span.attributes["truespan.node.name"] for span in nodes) == sorted(scenario.failed_nodes)
     # A failed step for which the peer has no span gets ours, which cannot become the parent of the peer's.
     if not any(span.scope == "truespan" and not is_made_up(span) for span in play.spans):
-        assert play.tree == nested(scenario.tree)
+        assert play.tree == expected
     assert play.shape and not play.findings
     for span in play.spans:
         assert span.scope != "truespan" or span.status == "ERROR" or is_made_up(span), "a call has two spans"

@@ -67,6 +67,8 @@ def observe(
     if same_call is not None and _has_metrics(record.scope):
         same_call.library_has_metrics = True
     if same_call is not None and _waits_for_span(same_call, record, claim is not None):
+        if claim is not None:
+            claim.span = entry.span
         return _attach(ObservedSpan(entry, same_call, record), record)
     step = live.new_step(Kind.PLUMBING, record.name, same_call or parent, {}, record.start_ns)
     step.writes, step.is_counted = Writes.NEVER, False

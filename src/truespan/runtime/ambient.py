@@ -44,6 +44,8 @@ class Claim:
     step: TrackedStep | None
     # What the latest span became, if it did not become that step's.
     plumbing: TrackedStep | None = None
+    # The live span that became the step's.
+    span: Any = None
 
 
 # Listeners for the steps that start in this context, and for all their descendants.

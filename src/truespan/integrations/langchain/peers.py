@@ -12,12 +12,16 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from opentelemetry import context as otel_context
+from opentelemetry import trace
+
 from ...core import guard
+from ...core.outcomes import Kind
 from ...runtime import ambient
 from ...runtime.coexistence import dialect_of_listener, peer_among, peer_packages
 from ...runtime.patching import Patch, PatchSet, around
 from ...runtime.step import TrackedStep
-from .call_scopes import is_our_handler, tree
+from .call_scopes import current_scope, is_our_handler, tree, verdict_of
 from .runs import RunRecord
 from .tree import beside_peer, peer_attaches_late
 
@@ -54,6 +58,28 @@ def _pairing(event: str, run_id: Any) -> Iterator[None]:
         yield
     if claim.plumbing is not None and run.step is None:
         _unpaired[run] = claim.plumbing
+    elif claim.span is not None:
+        _make_current(run, claim.span)
+
+
+@_guard
+def _make_current(run: RunRecord, span: Any) -> None:
+    """OpenInference leaves a tool's span out of the context, which would split the application's trace."""
+    scope = current_scope.get()
+    if scope is None or scope.kind is not Kind.TOOL or scope.runs != (run,) or not scope.attaches:
+        return
+    if ambient.step_of_current_span() is not run.step and span.instrumentation_scope.name.startswith(
+        "openinference"
+    ):
+        otel_context.attach(trace.set_span_in_context(span))  # the call's scope undoes this
+
+
+@_guard
+def _explain_plumbing(event: str, args: Any, run_id: Any) -> None:
+    """Langfuse shows a cancelled chain as it does a failed one, and we have the exception."""
+    run = tree.get(getattr(run_id, "int", run_id)) if event == "on_chain_error" else None
+    if run is not None and (plumbing := _unpaired.get(run)) is not None:
+        plumbing.report(verdict_of(run.id, args[0]))
 
 
 @_guard
@@ -86,6 +112,7 @@ def _dispatch(call: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         if not has_peer:
             return call(*args, **kwargs)
         ours, others = _split(args[0])
+        _explain_plumbing(args[1], args[3:], kwargs.get("run_id"))
         call(ours, *args[1:], **kwargs)
     with _pairing(args[1], kwargs.get("run_id")):
         return call(others, *args[1:], **kwargs)
@@ -98,6 +125,7 @@ async def _dispatch_async(call: Callable[..., Any], _: Any, args: Any, kwargs: A
         if not has_peer:
             return await call(*args, **kwargs)
         ours, others = _split(args[0])
+        _explain_plumbing(args[1], args[3:], kwargs.get("run_id"))
         await call(ours, *args[1:], **kwargs)
     with _pairing(args[1], kwargs.get("run_id")):
         return await call(others, *args[1:], **kwargs)
