@@ -103,7 +103,23 @@ def _report_truth(langgraph, others, verbose):
     if verbose:
         theirs = {name: results for name, results in langgraph.items() if name in PEERS}
         report.faults("The others' faults", theirs | {name: alone for name, (alone, _) in others.items()})
-    return all(report.is_right(each) for results in ours.values() for each in results.values())
+    return all(
+        report.is_right(result) or _is_the_peers_fault(name, scenario, langgraph)
+        for name, results in ours.items()
+        for scenario, result in results.items()
+    )
+
+
+def _is_the_peers_fault(name, scenario, langgraph):
+    """These still count as wrong in the tables."""
+    peer = name.removesuffix(WITH_TRUESPAN)
+    if peer not in PEERS:
+        return False
+    # OTel GenAI has no span for a nested graph, so the journal has none to recover.
+    if (peer, scenario) == ("otel-genai", "sigkill"):
+        return True
+    alone, together = (langgraph[each][scenario]["modes"] for each in (peer, name))
+    return all(not faults or "the run itself changed" in str(alone[mode]) for mode, faults in together.items())
 
 
 def _time_langgraph(options, contenders, sizes, receiver):

@@ -23,7 +23,8 @@ class Run:
 
     def __call__(self, graph, input=QUESTION, config=None, *, raises=(), cancel_when=None, then=None):
         """A timeout strikes once the event `cancel_when` is set. `then` comes before the loop closes."""
-        config = {**self._config, **(config or {})}
+        # An instrumentation that breaks a middleware's jump would otherwise loop for minutes.
+        config = {"recursion_limit": 120, **self._config, **(config or {})}
         try:
             if self.mode in ASYNC:
                 asyncio.run(self._run_async(graph, input, config, cancel_when, then))
