@@ -119,7 +119,9 @@ def _is_the_peers_fault(name, scenario, langgraph):
     if (peer, scenario) == ("otel-genai", "sigkill"):
         return True
     alone, together = (langgraph[each][scenario]["modes"] for each in (peer, name))
-    return all(not faults or "the run itself changed" in str(alone[mode]) for mode, faults in together.items())
+    return all(
+        not faults or "the run itself changed" in str(alone[mode]) for mode, faults in together.items()
+    )
 
 
 def _time_langgraph(options, contenders, sizes, receiver):

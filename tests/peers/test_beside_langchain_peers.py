@@ -58,7 +58,10 @@ def plays_of(peer):
 
 @pytest.mark.parametrize(("peer", "name"), [(peer, name) for peer in PEERS for name in plays_of(peer)])
 def test_each_step_is_counted_once_with_its_true_outcome(peer, name):
-    play, scenario = played(peer, "langchain", "together", plays_of(peer))[name], SCENARIOS[name.partition(":")[0]]
+    play, scenario = (
+        played(peer, "langchain", "together", plays_of(peer))[name],
+        SCENARIOS[name.partition(":")[0]],
+    )
 
     expected = nested(scenario.tree)
     if (peer, scenario.name) in NO_SPAN:

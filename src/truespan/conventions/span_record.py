@@ -48,7 +48,7 @@ def record_of(span: ReadableSpan) -> SpanRecord:
         end_ns=span.end_time or 0,
         status=span.status.status_code.name,
         status_message=span.status.description or "",
-        attributes=dict(span.attributes or {}),
+        attributes=attributes_copied(span),
         events=[(event.name, event.attributes or {}) for event in span.events],
         scope=scope_of(span),
         parent_is_remote=bool(parent and parent.is_remote),
@@ -58,3 +58,9 @@ def record_of(span: ReadableSpan) -> SpanRecord:
 def scope_of(span: ReadableSpan) -> str:
     scope = span.instrumentation_scope
     return (scope.name or "") if scope is not None else ""
+
+
+def attributes_copied(span: ReadableSpan) -> dict[str, Any]:
+    """`dict(span.attributes)` makes a call for each key."""
+    attributes: Any = span.attributes
+    return attributes.copy() if attributes else {}

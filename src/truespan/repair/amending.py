@@ -11,7 +11,7 @@ from opentelemetry.trace import StatusCode
 from ..conventions import attributes as attr
 from ..conventions.dialects import DIALECTS
 from ..conventions.evidence import what_is_repaired
-from ..conventions.span_record import record_of
+from ..conventions.span_record import attributes_copied, record_of
 from ..conventions.verdicts import OUTPUTS, STATUS_KEYS
 from ..core import settings
 from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, inherited, shows_as_error
@@ -40,7 +40,7 @@ def provisional(span: ReadableSpan, step: SpanStep, own: Verdict | None) -> Read
     verdict = step.verdict or (own if own is not None and own.failed else None)
     if verdict is None:
         return span
-    known = _step_attributes(span.attributes or {}, step, verdict) if step.is_counted else {}
+    known = _step_attributes(attributes_copied(span), step, verdict) if step.is_counted else {}
     attributes = {**(span.attributes or {}), **known, **ending.verdict_attributes(verdict)}
     return copy_of(span, attributes=attributes, status=ending.status_of(verdict))
 
@@ -63,7 +63,7 @@ def with_verdict(
     span: ReadableSpan, verdict: Verdict, more: Mapping[str, Any], own: Verdict | None = None
 ) -> ReadableSpan:
     """A copy that shows this verdict. An error that the span itself stated keeps its words."""
-    attributes = {**(span.attributes or {}), **more}
+    attributes = {**attributes_copied(span), **more}
     status, events = span.status, list(span.events)
     was_error, is_error = status.status_code is StatusCode.ERROR, shows_as_error(verdict)
     exceptions = [event for event in events if event.name == attr.EXCEPTION_EVENT]

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from opentelemetry import context as otel_context
@@ -26,6 +27,18 @@ from .step import TrackedStep
 # The keys under which the running step and the current span ride in a context.
 STEP = otel_context.create_key("truespan-step")
 (SPAN,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
+
+
+def _context_variable() -> Any:
+    """Where the API keeps the context, as its own token shows. A stream switches context for each token."""
+    token = otel_context.attach(otel_context.get_current())
+    otel_context.detach(token)
+    if isinstance(token, Token):
+        return token.var
+    return SimpleNamespace(get=otel_context.get_current, set=otel_context.attach, reset=otel_context.detach)
+
+
+CONTEXT: ContextVar[Context] = _context_variable()
 
 
 class Watcher(Listener, Protocol):
@@ -75,7 +88,7 @@ def as_the_reader_sees(verdict: Verdict) -> Verdict:
 def current_step(context: Context | None = None) -> TrackedStep | None:
     """The innermost step, written or observed."""
     if context is None:
-        context = otel_context.get_current()
+        context = CONTEXT.get()
     step: Any = context.get(STEP)
     span: Any = context.get(SPAN)
     if step is not None and step.span is not None:
@@ -108,7 +121,7 @@ def nearer(step: TrackedStep | None, other: TrackedStep | None) -> TrackedStep |
 
 def context_inside(step: TrackedStep, context: Context | None = None) -> Context:
     """The context for code that runs as part of a step."""
-    values = {**(otel_context.get_current() if context is None else context), STEP: step}
+    values = {**(CONTEXT.get() if context is None else context), STEP: step}
     if (span := step.span or step.stand_in) is not None:
         values[SPAN] = span
     return Context(values)

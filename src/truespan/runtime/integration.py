@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from types import ModuleType
 
 import wrapt
-from opentelemetry import context as otel_context
 
 from ..conventions.dialects import Dialect
 from ..core import guard, settings
@@ -40,7 +39,7 @@ class Integration:
         """Whether a call that starts here is to be a step."""
         if not (self.traces_all or (self._is_wanted and ambient.watchers.get())):
             return False
-        return not otel_context.get_current().get(SUPPRESSED)
+        return not ambient.CONTEXT.get().get(SUPPRESSED)
 
     def enable(self, *, for_all: bool) -> None:
         if self.name in settings.current.disabled_integrations:

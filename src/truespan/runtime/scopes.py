@@ -5,29 +5,16 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextvars import ContextVar, Token
-from types import SimpleNamespace
+from contextvars import ContextVar
 from typing import Any
 
-from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from ..core import guard
 from ..core.outcomes import UNKNOWN
 from . import ambient
+from .ambient import CONTEXT
 from .step import TrackedStep
-
-
-def _context_variable() -> Any:
-    """Where the API keeps the context, as its own token shows. A stream switches context for each token."""
-    token = otel_context.attach(otel_context.get_current())
-    otel_context.detach(token)
-    if isinstance(token, Token):
-        return token.var
-    return SimpleNamespace(get=otel_context.get_current, set=otel_context.attach, reset=otel_context.detach)
-
-
-_CONTEXT: ContextVar[Context] = _context_variable()
 
 
 class StepScope:
@@ -67,15 +54,15 @@ class StepScope:
         if self.attaches:
             context = self._context
             if context is None:
-                context = _CONTEXT.get() if self.step is None else ambient.context_inside(self.step)
-            self._token = _CONTEXT.set(context)
+                context = CONTEXT.get() if self.step is None else ambient.context_inside(self.step)
+            self._token = CONTEXT.set(context)
 
     def suspend(self) -> None:
         """The call has yielded, returned or raised."""
         try:
             if self.attaches:
-                self._context = _CONTEXT.get()
-                _CONTEXT.reset(self._token)
+                self._context = CONTEXT.get()
+                CONTEXT.reset(self._token)
             if self.variable is not None:
                 self.variable.reset(self._variable_token)
         except ValueError:  # an abandoned generator is finalised in some other context

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, StatusCode, TracerProvider
@@ -73,7 +72,7 @@ class Tracker:
         A `context` stands in for the current one.
         """
         if context is None:
-            context = otel_context.get_current()
+            context = ambient.CONTEXT.get()
         inside = ambient.current_step(context)
         while inside is not None and inside.is_shadowed:
             inside = inside.parent

@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, SpanContext, Status
 
 from ..conventions import attributes as attr
+from ..conventions.span_record import attributes_copied
 from ..core.outcomes import Verdict
 from . import ending
 
@@ -42,7 +43,9 @@ class _Copy(ReadableSpan):
 def copy_of(span: ReadableSpan, **changes: Any) -> ReadableSpan:
     """A copy with some of the constructor's fields replaced. Span limits do not apply to it."""
     fields = {name: changes[name] if name in changes else getattr(span, name) for name in _FIELDS}
-    fields["attributes"] = dict(fields["attributes"] or {})
+    fields["attributes"] = (
+        dict(changes["attributes"] or {}) if "attributes" in changes else attributes_copied(span)
+    )
     copy = _Copy(**fields)
     copy.dropped_attributes = span.dropped_attributes
     copy.dropped_events = span.dropped_events
