@@ -24,7 +24,7 @@ from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
 from ..core.outcomes import AGENTS, ForcedEnd, Verdict, inherited, lost
 from ..runtime.ambient import CONTEXT, STEP, claim
 from ..spans import sdk
-from ..spans.sdk import at_end, at_start, attributes_of
+from ..spans.sdk import attributes_of
 from ..spans.step import TAG
 from . import forced_ends
 from .observed import ObservedSpan
@@ -92,14 +92,13 @@ class DelegationSpanProcessor(SpanProcessor):
             if len(self._open) >= self._tend_at:
                 self._tend(span)
             context = CONTEXT.get() if parent_context is None else parent_context
-            try:
-                own, above, scope, attributes = at_start(span)
-            except AttributeError:
-                own, above, scope, attributes = span.context, span.parent, scope_of(span), attributes_of(span)
+            above = span.parent
+            scope = span.instrumentation_scope
             # Most spans have nothing to do with agents, and are only listed.
             if not (
-                self._is_plain.get(scope)
-                and ROLE_KEYS.isdisjoint(attributes)
+                scope is not None
+                and self._is_plain.get(scope.name)
+                and ROLE_KEYS.isdisjoint(attributes_of(span))
                 and (
                     above is None
                     or not hasattr(self._open.get(above[_SPAN_ID], _NOT_OPEN), TAG)
@@ -110,10 +109,10 @@ class DelegationSpanProcessor(SpanProcessor):
                 and exc_info()[1] is None
                 and not hasattr(span, TAG)
             ):
-                if scope not in self._is_plain:
+                if scope is None or scope.name not in self._is_plain:
                     self._note_scope(span)
                 self._index.add(span, context)
-            self._open[own[_SPAN_ID]] = span
+            self._open[span.context[_SPAN_ID]] = span
         except Exception as error:
             guard.internal_error("DelegationSpanProcessor.on_start", error)
         if self._downstream is not None:
@@ -134,17 +133,13 @@ class DelegationSpanProcessor(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         is_taken = False
         try:
-            try:
-                own, attributes, status = at_end(span)
-            except AttributeError:  # a copy holds a plain dict
-                own, attributes, status = span.context, attributes_of(span), span.status.status_code
-            live = self._open.pop(own[_SPAN_ID], None)
+            live = self._open.pop(span.context[_SPAN_ID], None)
             if live is None:
                 is_taken = self._outlet.takes_unlisted(span)
             elif (
                 hasattr(live, TAG)
-                or not ROLE_KEYS.isdisjoint(attributes)
-                or (status is _ERROR and self._index.may_hide_delegation(span))
+                or not ROLE_KEYS.isdisjoint(attributes_of(span))
+                or (span.status.status_code is _ERROR and self._index.may_hide_delegation(span))
             ):
                 entry = self._index.entry_of(live)
                 entry.recognise(is_ending=True)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
-from operator import attrgetter
 from typing import Any
 
 from opentelemetry.attributes import BoundedAttributes
@@ -22,14 +21,12 @@ def _moved(what: str) -> None:
     guard.warn_once("truespan: this version of the OpenTelemetry SDK does not let us %s", what)
 
 
-# The processor reads these of every span in the process. Through the public properties that takes a dozen
-# calls, which alone cost more than the 10% that it may add. Either raises `AttributeError` if the SDK moves.
-at_start = attrgetter("_context", "_parent", "_instrumentation_scope._name", "_attributes._dict")
-at_end = attrgetter("_context", "_attributes._dict", "_status._status_code")
-
-
 def attributes_of(span: Any) -> Mapping[str, Any]:
-    """A span's attributes, to read at once and not to keep. `span.attributes` is slow to search."""
+    """A span's attributes, to read at once and not to keep.
+
+    The processor looks at every span in the process twice, and through `span.attributes` that alone is
+    over half of the 10% that it may add.
+    """
     try:
         return span._attributes._dict  # type: ignore[no-any-return]
     except AttributeError:  # a copy holds a plain dict
