@@ -70,6 +70,13 @@ class TrackedStep(SpanStep):
         if mode is not None:
             self.end_attributes[attr.TRANSFER_MODE] = mode
 
+    def is_sampled_out(self) -> bool:
+        """Whether no backend and no turn will show this step's content."""
+        span = self.span
+        if span is None or self.watchers or span.is_recording():
+            return False
+        return not span.get_span_context().trace_flags.sampled
+
     def set_input(self, value: object) -> None:
         """For an input that is known only after the step's start."""
         if (text := captured(value)) is not None:

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 from langchain_core.language_models import FakeListLLM, FakeStreamingListLLM
 from langchain_core.runnables import RunnableLambda
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 import truespan
+from truespan.integrations.langchain import model_calls
 
 from ...scenarios import cast
 from ...scenarios.playing import QUESTION
@@ -47,6 +49,20 @@ def test_the_applications_event_stream_is_unchanged(name):
     # On Python 3.10, an agent's model calls do not all reach its stream.
     calls = 4 if name == "agents" else len(starts)
     assert len([span for span in traces.spans if span.attributes["truespan.kind"] == "model"]) == calls > 0
+
+
+@pytest.mark.parametrize(("sampler", "encodings"), [(ALWAYS_ON, 4), (ALWAYS_OFF, 0)])
+def test_a_sampled_out_run_encodes_no_prompt(monkeypatch, sampler, encodings):
+    prompts, encode = [], model_calls.content.prompt
+    monkeypatch.setattr(
+        model_calls.content, "prompt", lambda prompt: prompts.append(prompt) or encode(prompt)
+    )
+    truespan.instrument(Traces(sampler=sampler).provider, capture_content=True)
+    agents, question = RUNNABLES["agents"]()
+
+    agents.invoke(question)
+
+    assert len(prompts) == encodings
 
 
 def spy(touched):

@@ -39,7 +39,8 @@ def start(
     if metadata.get("ls_model_type") == "llm":
         attributes[attr.OPERATION] = attr.TEXT_COMPLETION
     input = None
-    if settings.current.capture_content:
+    # Encoding the history is the largest cost of a call.
+    if settings.current.capture_content and not (parent is not None and parent.is_sampled_out()):
         input, attributes[attr.SYSTEM_INSTRUCTIONS] = content.prompt(prompt)
         attributes[attr.TOOL_DEFINITIONS] = _definitions(graph, parameters.get("tools"))
     run.step = starter.start(Kind.MODEL, metadata.get("ls_model_name") or name, parent, attributes, input)
@@ -59,7 +60,7 @@ def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, ex
         step.describe(models.reply_attributes(message, metadata, reason))
         if message is not None:
             step.output_size = len(text)
-            if settings.current.capture_content:
+            if settings.current.capture_content and not step.is_sampled_out():
                 step.output = content.reply(message, reason)
     finally:
         step.finish(verdict)
