@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+# First, since importing it installs the integration, which needs the whole of `handler`.
+import langchain_core  # noqa: F401
+
 from .integrations.langchain.handler import CallbackHandler
 
 # `NoticeMiddleware` is public too. It is left out so that `import *` works with langchain-core alone.
