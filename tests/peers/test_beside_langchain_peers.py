@@ -16,6 +16,8 @@ PLAYS = tuple(
 )
 # A healthy step for which the peer makes no span gets none of ours.
 NO_SPAN = {("otel-genai", "own_graph_in_a_tool_falls_back"): "delegation desk success"}
+# A name that the peer gave its own span stays.
+ITS_OWN_NAME = {("traceloop", "task_error_is_caught"): ("run workflow", "run LangGraph")}
 
 
 def without(line, steps):
@@ -51,8 +53,12 @@ def _sorted(steps):
 
 
 def plays_of(peer):
-    """In async runs, Traceloop's own wrappers break a middleware's jump to the end, with or without us."""
-    broken = ("middleware_answers_on_purpose:astream", "middleware_ends_the_run_after_a_failed_tool:astream")
+    """In async runs, Traceloop's own wrappers lose what a middleware's sync hook returns, with or without us."""
+    broken = (
+        "middleware_answers_on_purpose:astream",
+        "middleware_ends_the_run_after_a_failed_tool:astream",
+        "middleware_mends_a_tool_call:astream",
+    )
     return tuple(name for name in PLAYS if peer != "traceloop" or name not in broken)
 
 
@@ -63,7 +69,8 @@ def test_each_step_is_counted_once_with_its_true_outcome(peer, name):
         SCENARIOS[name.partition(":")[0]],
     )
 
-    expected = nested(scenario.tree)
+    ours, its = ITS_OWN_NAME.get((peer, scenario.name), ("", ""))
+    expected = nested([line.replace(ours, its) for line in scenario.tree])
     if (peer, scenario.name) in NO_SPAN:
         expected = without(NO_SPAN[peer, scenario.name], expected)
     assert flat(play.tree) == flat(expected)
