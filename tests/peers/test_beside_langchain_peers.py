@@ -53,7 +53,7 @@ def _sorted(steps):
 
 
 def plays_of(peer):
-    """In async runs, Traceloop's own wrappers lose what a middleware's sync hook returns, with or without us."""
+    """In async runs, Traceloop loses what a middleware's sync hook returns, with or without us."""
     broken = (
         "middleware_answers_on_purpose:astream",
         "middleware_ends_the_run_after_a_failed_tool:astream",
