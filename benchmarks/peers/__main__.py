@@ -118,6 +118,9 @@ def _is_the_peers_fault(name, scenario, langgraph):
     # OTel GenAI has no span for a nested graph, so the journal has none to recover.
     if (peer, scenario) == ("otel-genai", "sigkill"):
         return True
+    # Traceloop loses the mended call in an async run, so that run really ends with no answer.
+    if (peer, scenario) == ("traceloop", "middleware_mends_a_tool_call"):
+        return not langgraph[name][scenario]["modes"]["invoke"]
     alone, together = (langgraph[each][scenario]["modes"] for each in (peer, name))
     return all(
         not faults or "the run itself changed" in str(alone[mode]) for mode, faults in together.items()
