@@ -35,6 +35,8 @@ HEARTBEAT_SECONDS = 1.0
 # The share of the file that may be full when each of these is written. Failures may fill it.
 _HEALTHY_END_SHARE, _START_SHARE = 0.7, 0.9
 _MAX_REFRESHED = 1000
+# Places in a record.
+_SPAN_ID, _ATTRIBUTES = 1, 9
 _NO_FAILURES = {attr.FAILED_STEPS: 0, attr.FAILED_DELEGATIONS: 0}
 _MAX_CACHED_ORIGINS = 256
 # Tuples, since an application may put an unhashable value under any key.
@@ -77,11 +79,12 @@ class Journal(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            context = span.context
-            if context.trace_flags.sampled:
-                line = self._line(START, span, self._known(span))
-                self._open[context.span_id] = weakref.ref(span)
-                self._log.put(context.span_id, line, _START_SHARE)
+            fields = plain_fields(span, START, self._cached)
+            if fields or span.context.trace_flags.sampled:
+                key = fields[_SPAN_ID] if fields else span.context.span_id
+                line = self._line(START, span, self._known(span), fields)
+                self._open[key] = weakref.ref(span)
+                self._log.put(key, line, _START_SHARE)
                 if not self._beating:
                     self._wake()
         except Exception as error:
@@ -98,10 +101,13 @@ class Journal(SpanProcessor):
     def on_end(self, span: ReadableSpan, acknowledgers: int = 0) -> None:
         """`acknowledgers` is how many destinations will `settle` the span."""
         try:
-            key = span.context.span_id
-            line = self._line(END, span) if acknowledgers else b""
+            if fields := plain_fields(span, END, self._cached):
+                key, attributes, is_error = fields[_SPAN_ID], fields[_ATTRIBUTES], False
+            else:
+                key, attributes = span.context.span_id, attributes_of(span)
+                is_error = span.status.status_code is StatusCode.ERROR
+            line = self._line(END, span, None, fields) if acknowledgers else b""
             started = self._open.pop(key, None)
-            is_error = span.status.status_code is StatusCode.ERROR
             is_stored = line and (
                 self._log.put(key, line, _HEALTHY_END_SHARE) or (is_error and self._log.put(key, line))
             )
@@ -110,7 +116,7 @@ class Journal(SpanProcessor):
             # A start with no end would come back as a death.
             if not is_stored and key in self._log.places:
                 self._log.forget((key,))
-            if started and (is_error or attributes_of(span).get(attr.OUTCOME) in _FAILURES):
+            if started and (is_error or attributes.get(attr.OUTCOME) in _FAILURES):
                 self._store_counts_above(started())
             if not self._beating and line:
                 self._wake()
@@ -153,10 +159,17 @@ class Journal(SpanProcessor):
                 self._log.forget(list(self._open))
             self._log.close()
 
-    def _line(self, tag: str, span: ReadableSpan, known: dict[str, Any] | None = None) -> bytes:
-        if settings.current.redact is None and (fields := plain_fields(span, tag, self._cached)):
+    def _line(
+        self,
+        tag: str,
+        span: ReadableSpan,
+        known: dict[str, Any] | None = None,
+        fields: tuple[Any, ...] | None = None,
+    ) -> bytes:
+        """`fields` are the span's `plain_fields`, which spare reading it again."""
+        if fields and settings.current.redact is None:
             if known:
-                fields = (*fields[:9], fields[9] | known, fields[10])
+                fields = (*fields[:_ATTRIBUTES], fields[_ATTRIBUTES] | known, *fields[_ATTRIBUTES + 1 :])
             try:
                 if len(line := records.line_of(fields)) <= MAX_SPAN_BYTES:
                     return line
