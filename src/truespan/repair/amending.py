@@ -40,8 +40,10 @@ def provisional(span: ReadableSpan, step: SpanStep, own: Verdict | None) -> Read
     verdict = step.verdict or (own if own is not None and own.failed else None)
     if verdict is None:
         return span
-    known = _step_attributes(attributes_copied(span), step, verdict) if step.is_counted else {}
-    attributes = {**(span.attributes or {}), **known, **ending.verdict_attributes(verdict)}
+    attributes = attributes_copied(span)
+    if step.is_counted:
+        attributes.update(_step_attributes(attributes, step, verdict))
+    attributes.update(ending.verdict_attributes(verdict))
     return copy_of(span, attributes=attributes, status=ending.status_of(verdict))
 
 
