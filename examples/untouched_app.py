@@ -1,9 +1,18 @@
 """An agent with no tracing code. Run it as: opentelemetry-instrument python examples/untouched_app.py"""
 
 from langchain.agents import create_agent
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException, tool
 
-from truespan.cli.demo.model import ScriptedModel, call  # stands in for your model
+
+class ScriptedModel(FakeMessagesListChatModel):
+    """Stands in for your model."""
+
+    model: str = "scripted"
+
+    def bind_tools(self, tools, **kwargs):
+        return self
 
 
 @tool
@@ -14,7 +23,8 @@ def lookup(customer: str) -> str:
 
 lookup.handle_tool_error = True  # the model gets the error as text, and most traces show a success
 
-model = ScriptedModel(script=[call("lookup", customer="Acme"), "I could not find Acme."])
+call = {"name": "lookup", "args": {"customer": "Acme"}, "id": "call_1"}
+model = ScriptedModel(responses=[AIMessage("", tool_calls=[call]), AIMessage("I could not find Acme.")])
 agent = create_agent(model, [lookup], name="support")
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from .support.processes import ROOT, python
@@ -15,3 +17,10 @@ def test_an_example_shows_what_it_says(name):
     result = python(ROOT / "examples" / name, check=0)
 
     assert SHOWS[name] in result.stdout + result.stderr
+
+
+def test_the_examples_import_only_public_modules():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "examples").rglob("*.py"))
+    imported = set(re.findall(r"^\s*(?:from|import) (truespan\S*)", source, re.MULTILINE))
+
+    assert imported <= {"truespan", "truespan.langchain", "truespan.a2a"}

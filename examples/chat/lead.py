@@ -8,9 +8,9 @@ from pathlib import Path
 
 from langchain.agents import create_agent
 from langchain_core.tools import ToolException, tool
+from scripted import call, scripted
 
 import truespan
-from truespan.cli.demo.model import ScriptedModel, call
 
 WORKER = [sys.executable, str(Path(__file__).with_name("worker.py"))]
 DEADLINE_SECONDS = 120
@@ -54,4 +54,4 @@ def make_lead(question, pause):
         call("write_summary"),
         "The company is doing well: sales are up, and the figures check out.",
     ]
-    return create_agent(ScriptedModel(script=script), [ask_researcher, write_summary], name="lead")
+    return create_agent(scripted(*script), [ask_researcher, write_summary], name="lead")

@@ -11,9 +11,9 @@ import sys
 
 from langchain.agents import create_agent
 from langchain_core.tools import ToolException, tool
+from scripted import call, scripted
 
 import truespan
-from truespan.cli.demo.model import ScriptedModel, call
 
 
 def ask(agent, question):
@@ -39,7 +39,7 @@ def search_filings(query: str) -> str:
 @tool
 def check_facts(question: str) -> str:
     """Hand the findings to the fact checker."""
-    model = ScriptedModel(script=[call("search_filings", query=question), "Confirmed."])
+    model = scripted(call("search_filings", query=question), "Confirmed.")
     try:
         return ask(create_agent(model, [search_filings], name="fact_checker"), question)
     except ConnectionError as error:
@@ -53,7 +53,7 @@ def main():
     truespan.configure(service_name="researcher")
     question, findings = json.load(sys.stdin), None
     script = [call("web_search", query=question), call("check_facts", question=question), "Sales are up."]
-    researcher = create_agent(ScriptedModel(script=script), [web_search, check_facts], name="researcher")
+    researcher = create_agent(scripted(*script), [web_search, check_facts], name="researcher")
     try:
         with truespan.watch(carrier=os.environ) as turn:
             findings = ask(researcher, question)
