@@ -1,4 +1,4 @@
-# Overlay: sends to a vendor in place of Jaeger. docs/vendors.md has the values.
+# Overlay: sends to a vendor in place of Jaeger. docs/pipeline.md has the values.
 
 processors:
   # One huge value from another library would get its span, or its whole request, refused.

@@ -28,5 +28,5 @@ def promql() -> dict[str, str]:
 
 
 def jaeger_tags(title: str) -> dict[str, str]:
-    (tags,) = table("alerts.md", "Jaeger")[title]
+    tags, _traceql = table("alerts.md", "Searches")[title]
     return dict(tag.split("=") for tag in tags.split())

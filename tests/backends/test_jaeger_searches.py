@@ -44,9 +44,10 @@ def jaeger(module_servers):
 
 
 def test_each_search_in_the_docs_is_tested_and_has_a_traceql_twin():
-    assert (
-        set(manual.table("alerts.md", "Jaeger")) == set(TARGETS) == set(manual.table("alerts.md", "TraceQL"))
-    )
+    searches = manual.table("alerts.md", "Searches")
+
+    assert set(searches) == set(TARGETS)
+    assert all(traceql.startswith("{ span.") for _tags, traceql in searches.values())
 
 
 @pytest.mark.parametrize("title", TARGETS)

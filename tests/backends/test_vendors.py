@@ -1,4 +1,4 @@
-"""vendor.yaml, with each row of docs/vendors.md, against a receiver on loopback."""
+"""vendor.yaml, with each row of docs/pipeline.md, against a receiver on loopback."""
 
 import re
 from urllib.parse import urlsplit
@@ -27,12 +27,12 @@ WANTED = {
 
 
 def test_each_vendor_in_the_docs_is_tested():
-    assert set(manual.table("vendors.md", "Endpoints and headers")) == set(WANTED)
+    assert set(manual.table("pipeline.md", "Endpoints and headers")) == set(WANTED)
 
 
 @pytest.mark.parametrize("name", WANTED)
 def test_the_documented_values_give_the_request_that_the_vendor_asks_for(name, servers):
-    endpoint, headers = manual.table("vendors.md", "Endpoints and headers")[name][:2]
+    endpoint, headers = manual.table("pipeline.md", "Endpoints and headers")[name][:2]
     vendor = servers.receiver()
     collector = servers.start(
         Collector,

@@ -1,4 +1,4 @@
-"""Runs the code in `docs/deployment.md`."""
+"""Runs the deployment recipes in `docs/crashes.md`."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from .apps import ENDED, KILLED, NO_TIMER, NOTICE, PRELUDE, cut_off_as, run, sta
 
 
 def recipe(heading, language):
-    section = (ROOT / "docs" / "deployment.md").read_text().split(f"\n## {heading}")[1]
+    section = (ROOT / "docs" / "crashes.md").read_text().split(f"\n## {heading}")[1]
     return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
 
 
