@@ -83,12 +83,12 @@ def test_a_long_value_is_cut_before_a_short_one_and_uses_the_room(use):
 
 def test_the_work_of_fitting_does_not_grow_with_the_square_of_the_parts(use, monkeypatch):
     use()
-    encode, passes = content._json, []
-    monkeypatch.setattr(content, "_json", lambda value: passes.append(1) or encode(value))
+    encode, encoded = content._json, []
+    monkeypatch.setattr(content, "_json", lambda value: encoded.append(encode(value)) or encoded[-1])
     calls = [(n, "search", "x" * 200) for n in range(500)]
 
     assert decoded(content.captured_messages([Message("assistant", "", calls)]), 4000)[0]["truncated"]
-    assert len(passes) < 50
+    assert sum(map(len, encoded)) < 10 * max(map(len, encoded))
 
 
 def test_text_that_was_encoded_very_often_costs_few_calls_of_the_hook(use):

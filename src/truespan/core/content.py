@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +22,12 @@ _SHORTEST = 48
 _MAX_DEPTH = 100
 # The bytes that a message keeps before older ones are left out to make room.
 _FAIR_SHARE = 400
+# The bytes of a value that is cut to nothing, and of the mark beside items that were left out.
+_LEAST = len(f'"{ELLIPSIS}"'.encode())
+_MARK = len(',"truncated":true')
+_NO_SCHEMA = {"description": ELLIPSIS}
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Message(NamedTuple):
@@ -150,25 +156,45 @@ def _fitted(items: list[Item], drop_from: int) -> str:
     if _size(text := _json(items)) <= cap:
         return text
 
-    def fits(candidate: list[Item], longest: int) -> bool:
-        return _size(_json(_shortened(candidate, longest))) <= cap
-
-    count = _most(2, len(items), lambda count: fits(_kept(items, count, drop_from), _SHORTEST))
-    kept = _kept(items, count, drop_from)
-    if len(parts := _parts(kept[0])) > 1 and not fits(kept, _SHORTEST):
+    ends_first = items[::-1] if drop_from == 0 else items
+    kept = _kept(items, max(_how_many(ends_first, cap - _MARK), 1), drop_from)
+    if len(parts := _parts(kept[0])) > 1 and not _how_many(kept, cap):
         marked = {**kept[0], "truncated": True}
-        count = _most(2, len(parts) - 1, lambda count: fits([{**marked, "parts": parts[:count]}], _SHORTEST))
-        kept = [{**marked, "parts": parts[:count]}]
-    if fits(kept, _size(ELLIPSIS)):
-        return _json(_shortened(kept, _most(_size(ELLIPSIS) + 1, cap, lambda longest: fits(kept, longest))))
+        room = cap - _size(_json([{**marked, "parts": []}]))
+        kept = [{**marked, "parts": parts[: max(_how_many(parts, room), 1)]}]
+    size_at = _measure(kept)
+    if size_at(_LEAST) <= cap:
+        longest = _LEAST - 1 + bisect_right(range(_LEAST, cap), cap, key=size_at)
+        return _json(_shortened(kept, longest))
     # Its identifiers alone are over the cap.
     role = {"role": capped(kept[0]["role"], 9), "parts": []} if _is_message(kept[0]) else {}
     return _json([{**role, "truncated": True}])
 
 
-def _most(low: int, high: int, holds: Callable[[int], bool]) -> int:
-    """The greatest number from `low` to `high` for which this holds, or else `low - 1`."""
-    return low - 1 + bisect_left(range(low, high + 1), True, key=lambda number: not holds(number))
+def _how_many(items: list[Item], room: int) -> int:
+    """The number of first items whose list fits, with their values at the shortest."""
+    used = len("[")
+    for count, item in enumerate(items):
+        if (used := used + _measure([item])(_SHORTEST) - len("[")) > room:
+            return count
+    return len(items)
+
+
+def _measure(items: list[Item]) -> Callable[[int], int]:
+    """Gives a bound on the list's size once it is `_shortened`, with no need to encode it for each length."""
+    texts: list[int] = []
+    schemas: list[int] = []
+    for item in items:
+        for part in item["parts"] if _is_message(item) else (item,):
+            for key in part.keys() - _STRUCTURE:
+                if isinstance(value := part[key], (str, dict)):
+                    (schemas if _is_schema(key, value) else texts).append(_size(_json(value)))
+    rest = _size(_json(items)) - sum(texts) - sum(schemas)
+    return lambda longest: (
+        rest
+        + sum([size if size <= longest else longest for size in texts])
+        + sum([size if size <= longest else _size(_json(_NO_SCHEMA)) for size in schemas])
+    )
 
 
 def _kept(items: list[Item], count: int, drop_from: int) -> list[Item]:
@@ -197,18 +223,27 @@ def _shortened(items: list[Item], longest: int) -> list[Item]:
 
 
 def _cut(key: str, value: object, longest: int) -> object:
-    if isinstance(value, str):
-        return capped(value, longest)
-    if not isinstance(value, dict) or _size(text := _json(value)) <= longest:
+    """A value whose JSON has at most so many bytes."""
+    if not isinstance(value, (str, dict)) or _size(encoded := _json(value)) <= longest:
         return value
-    # A schema that was cut to text would make its list invalid.
-    return {"description": ELLIPSIS} if key == "parameters" else capped(text, longest)
+    if _is_schema(key, value):
+        return _NO_SCHEMA
+    text, room = value if isinstance(value, str) else encoded, longest - len('""')
+    # Escapes take room too.
+    while (size := _size(_json(cut := capped(text, room)))) > longest:
+        room = max(min(room - 1, room * longest // size), _size(ELLIPSIS))
+    return cut
+
+
+def _is_schema(key: str, value: object) -> bool:
+    """A schema that was cut to text would make its list invalid."""
+    return key == "parameters" and isinstance(value, dict)
 
 
 def _size(text: str) -> int:
-    return len(text.encode())
+    return len(text) if text.isascii() else len(text.encode())
 
 
 def _json(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode("utf-8", "replace").decode()
+    text = _encode(value)
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()

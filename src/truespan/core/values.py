@@ -89,6 +89,8 @@ def size_of(value: Any) -> int | None:
 
 def text_up_to(value: Any, characters: int) -> str:
     """A value as a model would be shown it. Only its first so many characters are right."""
+    if type(value) is str:
+        return value[:characters]
     copy = _Copier(characters * _ITEM, may_print=True, longest=characters).copy(value)
     return copy.decode("utf-8", "replace") if type(copy) is bytes else _text(copy)
 
