@@ -19,6 +19,7 @@ from tests.support.traces import Traces
 
 from .peers.cost import Sink
 from .peers.forking import in_fork
+from .peers.timing import figure
 from .usage import peak_megabytes
 
 _OTHER_RUNS = 10_000
@@ -137,12 +138,12 @@ def right_trees(on_threads, runs):
 
 
 def timed_rows(quick):
-    rounds = 5 if quick else 150
-    rows = [
-        [f"CPU that the processor adds to a plain span, {form}", f"{share:.1%}", "10% at most"]
-        for form, wrapping in (("wrapping", True), ("added beside", False))
-        for share in [in_fork(processor_overhead, wrapping, rounds)]
-    ]
+    rounds, forks = (5, 2) if quick else (150, 12)
+    rows = []
+    for form, wrapping in (("wrapping", True), ("added beside", False)):
+        # Processes differ more than their rounds do.
+        share = figure([in_fork(processor_overhead, wrapping, rounds // 5) for _ in range(forks)])
+        rows.append([f"CPU that the processor adds to a plain span, {form}", f"{share:.1%}", "10% at most"])
     crowded, tenfold, others = in_fork(end_of_run, rounds)
     rows.append([f"Ending a run among {others:,} open ones, to ending it alone", f"{crowded:.2f}", "1"])
     rows.append(["Ending a run with 100 open tools, to one with 10", f"{tenfold:.1f}", "10 at most"])

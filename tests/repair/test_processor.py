@@ -11,6 +11,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from truespan import DelegationSpanProcessor
+from truespan.core.outcomes import Kind
+from truespan.runtime.scopes import StepScope
+from truespan.runtime.tracker import live
+from truespan.spans.step import TAG, Writes
 
 from ..support.traces import assert_truthful, outcome, wait_until
 
@@ -218,3 +222,68 @@ def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_toge
     fail(run)
 
     assert pipeline.names == ["tool", "run"] and outcome(pipeline.spans["tool"]) == "error"
+
+
+def test_plain_spans_are_only_listed(pipeline):
+    """Fails when the SDK's private fields move, which would be correct and slow."""
+    pipeline.start("earlier").end()
+    remote = trace.NonRecordingSpan(trace.SpanContext(1, 2, True, trace.TraceFlags(1)))
+    spans = [root := pipeline.start("root"), pipeline.start("child", None, root)]
+    spans.append(pipeline.start("served", None, remote))
+    for span in spans:
+        span.end()
+
+    assert pipeline.names == ["earlier", "root", "child", "served"]
+    assert not any(hasattr(span, TAG) for span in spans)
+
+
+@pytest.mark.parametrize("has_parent", [False, True])
+def test_a_span_with_a_late_role_belongs_to_the_spanless_step_around_it(pipeline, has_parent):
+    pipeline.start("earlier").end()
+    with trace.use_span(pipeline.start("request") if has_parent else trace.INVALID_SPAN):
+        run = live.start(Kind.RUN, "lead", writes=Writes.IF_FAILED)
+        tool = StepScope(run).call(pipeline.provider.get_tracer("application").start_span, ("search",), {})
+    tool.set_attributes(TOOL)
+    fail(tool)
+
+    assert run.failed_steps == 1
+
+
+def test_a_downstream_hears_that_a_span_is_ending():
+    class Marking(SimpleSpanProcessor):
+        def _on_ending(self, span):
+            heard.append(span.name)
+
+    heard = []
+    Pipeline("wrapping", Marking).start("work").end()
+
+    assert heard == (["work"] if hasattr(SpanProcessor, "_on_ending") else [])
+
+
+def test_a_limit_above_a_day_holds_for_another_librarys_steps(form, monkeypatch):
+    pipeline, day = Pipeline(form, max_age_seconds=3 * 86400), 86400 * 10**9
+    pipeline.start("run", RUN)
+    now = live.now()
+    monkeypatch.setattr(live, "now", lambda: now + 2 * day)
+    live._sweep()
+    assert pipeline.names == []
+
+    monkeypatch.setattr(live, "now", lambda: now + 4 * day)
+    live._sweep()
+    assert outcome(pipeline.spans["run"]) == "unknown"
+
+
+@pytest.mark.parametrize("is_amended_in_place", [False, True])
+def test_an_exporter_that_misses_a_repair_is_named_once(caplog, is_amended_in_place):
+    pipeline, theirs = Pipeline("wrapping"), InMemorySpanExporter()
+    pipeline.provider.add_span_processor(SimpleSpanProcessor(theirs))
+    if is_amended_in_place:
+        pipeline.provider.add_span_processor(DelegationSpanProcessor())
+    pipeline.start("healthy", TOOL).end()
+    assert not caplog.records
+    for _ in range(2):
+        pipeline.start("failed", {**TOOL, "gen_ai.tool.status": "error"}).end()
+
+    assert theirs.get_finished_spans()[-1].status.is_ok != is_amended_in_place
+    assert len(caplog.records) == (not is_amended_in_place)
+    assert is_amended_in_place or "InMemorySpanExporter" in caplog.text

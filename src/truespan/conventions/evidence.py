@@ -33,7 +33,10 @@ from .span_record import SpanRecord
 FAILURE, PAUSE, HAND_OFF, FALSE_ERROR = "failure", "pause", "hand_off", "false_error"
 
 _TOOL_STATUS = "gen_ai.tool.status"
-_AGENT_NAMES = (attr.AGENT_NAME, "gen_ai.workflow.name")
+_NAMES: dict[Role | None, tuple[str, ...]] = {
+    **dict.fromkeys(AGENTS, (*verdicts.NAMES, attr.AGENT_NAME, "gen_ai.workflow.name")),
+    Kind.MODEL: (*verdicts.NAMES, attr.REQUEST_MODEL),
+}
 _OPERATIONS = frozenset(
     {"invoke_workflow", "generate_content", *(names.operation for names in attr.BY_KIND.values())}
 )
@@ -85,8 +88,7 @@ def step_name(span: SpanRecord, role: Role | None = None) -> str:
     role, attributes = role or role_of(span.attributes, span.scope, span.name), span.attributes
     if role is Kind.TOOL and attr.KIND in attributes and (name := attributes.get(attr.TOOL_NAME)):
         return str(name)  # the step's own name, which an amended span's `tool.name` can differ from
-    keys = _AGENT_NAMES if role in AGENTS else (attr.REQUEST_MODEL,) if role is Kind.MODEL else ()
-    if name := verdicts.first_of(attributes, verdicts.NAMES + keys):
+    if name := verdicts.first_of(attributes, _NAMES.get(role, verdicts.NAMES)):
         return str(name)
     first, _, rest = span.name.partition(" ")
     if role in AGENTS and not rest:

@@ -38,20 +38,21 @@ class SpanRecord:
 
 
 def record_of(span: ReadableSpan) -> SpanRecord:
-    parent = span.parent
+    record, context, parent = statement_of(span), span.context, span.parent
+    record.trace_id, record.span_id = f"{context.trace_id:032x}", f"{context.span_id:016x}"
+    if parent:
+        record.parent_id, record.parent_is_remote = f"{parent.span_id:016x}", parent.is_remote
+    return record
+
+
+def statement_of(span: ReadableSpan) -> SpanRecord:
+    """A record with no ids, which a verdict does not need."""
+    status, events = span.status, span.events
     return SpanRecord(
-        trace_id=f"{span.context.trace_id:032x}",
-        span_id=f"{span.context.span_id:016x}",
-        parent_id=f"{parent.span_id:016x}" if parent else "",
-        name=span.name,
-        start_ns=span.start_time or 0,
-        end_ns=span.end_time or 0,
-        status=span.status.status_code.name,
-        status_message=span.status.description or "",
-        attributes=attributes_copied(span),
-        events=[(event.name, event.attributes or {}) for event in span.events],
-        scope=scope_of(span),
-        parent_is_remote=bool(parent and parent.is_remote),
+        *("", "", "", span.name, span.start_time or 0, span.end_time or 0),
+        *(status.status_code._name_, status.description or "", attributes_copied(span)),
+        [(event.name, event.attributes or {}) for event in events] if events else (),
+        scope_of(span),
     )
 
 
@@ -63,4 +64,4 @@ def scope_of(span: ReadableSpan) -> str:
 def attributes_copied(span: ReadableSpan) -> dict[str, Any]:
     """`dict(span.attributes)` makes a call for each key."""
     attributes: Any = span.attributes
-    return attributes.copy() if attributes else {}
+    return {} if attributes is None else attributes.copy()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -29,14 +31,12 @@ _CLOSED_STREAM = frozenset(each.closed_stream for each in DIALECTS if each.close
 
 # How the SDK and `repr` begin the text of an exception.
 _TYPE_IN_MESSAGE = re.compile(r"[\w.]+(?=[(:])")
+_is_given = functools.partial(operator.is_not, None)
 _TRACEBACK = "Traceback (most recent call last)"
 
 
 def first_of(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        if (value := attributes.get(key)) is not None:
-            return value
-    return None
+    return next(filter(_is_given, map(attributes.get, keys)), None)
 
 
 def outcome_of_error(

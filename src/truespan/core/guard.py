@@ -65,6 +65,14 @@ class Guard:
         self._report(self._where, error)
         return True
 
+    def call(self, function: Callable[..., T], *args: object) -> T | None:
+        """For one call. Decorating a function costs more than most of ours take."""
+        try:
+            return function(*args)
+        except Exception as error:
+            self._report(self._where, error)
+            return None
+
     def __call__(self, function: Callable[P, T]) -> Callable[P, T | None]:
         @functools.wraps(function)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> T | None:

@@ -111,7 +111,7 @@ class Ledger:
         _report_ends(ended)
 
     def expire(self, started_before_ns: int, time_ns: int) -> None:
-        old = [step for step in self.oldest() if step.start_ns < started_before_ns]
+        old = [step for step in self.oldest() if step.start_ns + step.grace_ns < started_before_ns]
         self._end_all(old, lost(ForcedEnd.MAX_AGE), time_ns)
 
     def close(self, verdict: Verdict, time_ns: int) -> None:

@@ -35,6 +35,9 @@ class Step:
     # An observed step may say what it is only at its end, so this, `kind` and `name` can change until then.
     is_counted = True
 
+    # How much longer than the ledger's limit it may stay open.
+    grace_ns = 0.0
+
     # The answer rule's; see `answers`.
     is_loop = False
     is_side_call = False

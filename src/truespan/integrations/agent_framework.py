@@ -99,7 +99,7 @@ def _run_agent(function: Function, _: Any, args: Any, kwargs: Any) -> Any:
     if "execute" in kwargs:
         kwargs["execute"] = functools.partial(execute, kwargs["execute"])
     result = function(*args, **kwargs)
-    _guard(_follow_stream)(result)
+    _guard.call(_follow_stream, result)
     return result
 
 

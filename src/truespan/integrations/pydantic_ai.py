@@ -83,11 +83,11 @@ def _listening(
         handler = kwargs["handler"]
 
         async def listen(*arguments: Any) -> Any:
-            step = _guard(own_step)()
+            step = _guard.call(own_step)
             if step is None or kind not in (None, step.kind):
                 return await handler(*arguments)
             if started is not None:
-                _guard(started)(step, args[0])
+                _guard.call(started, step, args[0])
             try:
                 result = await handler(*arguments)
             except BaseException as error:
@@ -98,7 +98,7 @@ def _listening(
                         step.report(verdict)
                 raise
             if returned is not None:
-                _guard(returned)(step, result)
+                _guard.call(returned, step, result)
             return result
 
         kwargs["handler"] = listen

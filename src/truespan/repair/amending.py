@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
@@ -11,24 +12,31 @@ from opentelemetry.trace import StatusCode
 from ..conventions import attributes as attr
 from ..conventions.dialects import DIALECTS
 from ..conventions.evidence import what_is_repaired
-from ..conventions.span_record import attributes_copied, record_of
+from ..conventions.span_record import attributes_copied, statement_of
 from ..conventions.verdicts import OUTPUTS, STATUS_KEYS
 from ..core import settings
-from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, inherited, shows_as_error
+from ..core.outcomes import AGENTS, SUCCESS, Kind, Outcome, Verdict, inherited, shows_as_error
 from ..spans import ending
 from ..spans.copies import copy_of
 from ..spans.redaction import redacted_content
 from ..spans.step import SpanStep, Writes
-from ..spans.step_attributes import cleaned, count_attributes, input_attributes, result_attributes
+from ..spans.step_attributes import (
+    cleaned,
+    count_attributes,
+    input_attributes,
+    result_attributes,
+    without_tokens,
+)
 
 _USAGE = tuple(each.usage for each in DIALECTS if each.usage)
 _CONTENT = attr.CONTENT.union(OUTPUTS, ("traceloop.entity.input", "langfuse.observation.input"))
 # An observed step has these from its own span, or from the steps above it.
 _PASSED_DOWN = (attr.CONVERSATION_ID, attr.USER_ID)
+_SUCCESS = Outcome.SUCCESS.value
 
 
 def has_usage(attributes: Mapping[str, Any]) -> bool:
-    return any(key.startswith(_USAGE) for key in attributes)
+    return any(map(str.startswith, attributes, repeat(_USAGE)))
 
 
 def redacted(span: ReadableSpan) -> ReadableSpan:
@@ -42,7 +50,7 @@ def provisional(span: ReadableSpan, step: SpanStep, own: Verdict | None) -> Read
         return span
     attributes = attributes_copied(span)
     if step.is_counted:
-        attributes.update(_step_attributes(attributes, step, verdict))
+        _add_step_attributes(attributes, step, verdict)
     attributes.update(ending.verdict_attributes(verdict))
     return copy_of(span, attributes=attributes, status=ending.status_of(verdict))
 
@@ -54,19 +62,24 @@ def amended(
     if is_the_steps and step.is_counted:
         if step.links:
             span = copy_of(span, links=[*span.links, *step.links])
-        return with_verdict(span, verdict, _step_attributes(span.attributes or {}, step, verdict), own)
+        attributes = attributes_copied(span)
+        _add_step_attributes(attributes, step, verdict)
+        return with_verdict(span, verdict, own, attributes)
     is_error = span.status.status_code is StatusCode.ERROR
     if verdict.forced or is_error != shows_as_error(verdict) or step.kind in AGENTS:
-        return with_verdict(span, verdict, {}, own)
+        return with_verdict(span, verdict, own)
     return span
 
 
 def with_verdict(
-    span: ReadableSpan, verdict: Verdict, more: Mapping[str, Any], own: Verdict | None = None
+    span: ReadableSpan, verdict: Verdict, own: Verdict | None = None, attributes: dict[str, Any] | None = None
 ) -> ReadableSpan:
     """A copy that shows this verdict. An error that the span itself stated keeps its words."""
-    attributes = {**attributes_copied(span), **more}
-    status, events = span.status, list(span.events)
+    attributes, status = attributes or attributes_copied(span), span.status
+    if verdict is SUCCESS and status.is_ok and not settings.current.success_is_ok:
+        attributes[attr.OUTCOME] = _SUCCESS
+        return copy_of(span, attributes=attributes)
+    events = list(span.events)
     was_error, is_error = status.status_code is StatusCode.ERROR, shows_as_error(verdict)
     exceptions = [event for event in events if event.name == attr.EXCEPTION_EVENT]
     is_false_ok = status.status_code is StatusCode.OK and verdict.outcome is not Outcome.SUCCESS
@@ -74,7 +87,7 @@ def with_verdict(
         for key in STATUS_KEYS:
             attributes.pop(key, None)
         if not verdict.forced:
-            attributes[attr.REPAIRED] = what_is_repaired(record_of(span), verdict)
+            attributes[attr.REPAIRED] = what_is_repaired(statement_of(span), verdict)
             attributes[attr.ORIGINAL_STATUS] = status.status_code.name
         status = ending.status_of(verdict)
     elif (
@@ -96,31 +109,30 @@ def with_verdict(
 
 def ended_copy(span: ReadableSpan, verdict: Verdict, time_ns: int) -> ReadableSpan:
     """An open span as it would be had it ended so."""
-    return with_verdict(copy_of(span, end_time=max(time_ns, span.start_time or 0)), verdict, {})
+    return with_verdict(copy_of(span, end_time=max(time_ns, span.start_time or 0)), verdict)
 
 
-def _step_attributes(theirs: Mapping[str, Any], step: SpanStep, verdict: Verdict) -> dict[str, Any]:
-    """What the step knows and the span lacks. Content and tokens are never there twice."""
+def _add_step_attributes(attributes: dict[str, Any], step: SpanStep, verdict: Verdict) -> None:
+    """Add what the step knows and the span lacks. Content and tokens are never there twice."""
     if step.writes is Writes.NEVER:
-        ours = cleaned({key: step.attribute(key) for key in _PASSED_DOWN} | step.end_attributes)
+        known = step.start_attributes
+        ours = {key: known[key] for key in _PASSED_DOWN if key in known and key not in attributes}
+        ours = cleaned(ours | step.end_attributes) if ours or step.end_attributes else ours
     else:
         ours = {**cleaned(step.start_attributes), **input_attributes(step), **result_attributes(step)}
         ours.pop(attr.OPERATION, None)
-    if step.caller is not None and step.kind not in AGENTS:
-        ours[attr.AGENT_NAME] = step.caller
+    if not attr.CONTENT.isdisjoint(ours) and not _CONTENT.isdisjoint(attributes):
+        ours = {key: value for key, value in ours.items() if key not in attr.CONTENT}
     if step.kind is not Kind.MODEL:
         # The shipped alerts group by these names.
         ours[attr.BY_KIND[step.kind].name] = step.name
-    has_tokens = step.kind is Kind.MODEL and has_usage(theirs)
-    has_content = not _CONTENT.isdisjoint(theirs)
-    attributes = {
-        key: value
-        for key, value in ours.items()
-        if key not in theirs
-        and not (has_content and key in attr.CONTENT)
-        and not (has_tokens and key.startswith(attr.USAGE_PREFIX))
-    }
-    attributes[attr.KIND] = step.kind.value
+    elif ours and has_usage(attributes):
+        ours = without_tokens(ours)
+    if step.caller is not None and step.kind not in AGENTS:
+        ours[attr.AGENT_NAME] = step.caller
+    for key, value in ours.items():
+        attributes.setdefault(key, value)
+    attributes[attr.KIND] = step.kind._value_
     if step.kind in AGENTS:
         # A span that cannot be held goes out while the steps that will fail with it are still in the ledger.
         doomed = [
@@ -131,4 +143,3 @@ def _step_attributes(theirs: Mapping[str, Any], step: SpanStep, verdict: Verdict
         ]
         delegations = sum(each.kind is Kind.DELEGATION for each in doomed)
         attributes |= count_attributes(step.failed_steps + len(doomed), step.failed_delegations + delegations)
-    return attributes

@@ -9,13 +9,15 @@ The step's outcome comes from an integration that saw the call, or else from the
 
 from __future__ import annotations
 
+import time
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.trace import ReadableSpan
 
 from ..conventions.dialects import is_embedding, is_workflow, role_of
-from ..conventions.span_record import SpanRecord, record_of
-from ..core import guard, timer
+from ..conventions.span_record import SpanRecord, statement_of
+from ..core import guard
 from ..core.forks import ForkSafeLock
 from ..core.outcomes import AGENTS, Kind, Verdict, shows_as_error
 from ..runtime import ambient
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 _HOLD_SECONDS = 2.0
 
 _lock = ForkSafeLock()
+_amending = guard.Guard("amending a span")
+_wraps = attrgetter("wraps")
 
 
 class ObservedSpan:
@@ -80,7 +84,7 @@ class ObservedSpan:
                 self._waiting += (outlet,)
         if was_gone:  # by another processor of ours, or by a forced end that the owner has overtaken
             outlet.send(self._copy or self._amended(span, self.step.verdict), span)
-        return None if entry is None else self._tell_step(record_of(span), entry)
+        return None if entry is None else self._tell_step(statement_of(span), entry)
 
     def settle(self) -> None:
         """After `read`, and the step's end if there was one: pass the span on, or hold it."""
@@ -161,7 +165,7 @@ class ObservedSpan:
 
     @property
     def _can_wait(self) -> bool:
-        return all(outlet.wraps for outlet in self._outlets)
+        return all(map(_wraps, self._outlets))
 
     @property
     def _wrapper(self) -> TrackedStep | None:
@@ -206,16 +210,16 @@ class ObservedSpan:
             if span is None:
                 return
             for outlet in outlets:
-                outlet.held[self] = None
-        timer.call_weakly(_HOLD_SECONDS, self.release)
+                outlet.held[self] = time.monotonic() + _HOLD_SECONDS
         for outlet in outlets:
+            outlet.release_within(_HOLD_SECONDS)
             if outlet.on_held is not None:
                 outlet.on_held(provisional(span, self.step, self._own))
 
     def _amended(self, span: ReadableSpan, verdict: Verdict | None) -> ReadableSpan:
         """A fault of ours in amending loses neither the span nor its redaction."""
         span, step = redacted(span), self.step
-        with guard.Guard("amending a span"):
+        with _amending:
             if verdict is not None:
                 self._shows_failure = shows_as_error(verdict)
                 # A request that is released for a later one is not its step's span.

@@ -45,14 +45,18 @@ class OpenSpans:
         self.outlet = outlet
         LISTS.add(self)
 
-    def add(self, span: Any, context: Context) -> None:
+    def add(self, span: Any, context: Context, scope: str) -> None:
         """Give a starting span its entry, or share the one that another processor of ours gave it."""
         entry = getattr(span, TAG, None)
         if entry is not None:
             entry.outlets += (self.outlet,)
+            return
+        outlets = (*_outlets_of(span), self.outlet) if len(LISTS) > 1 else (self.outlet,)
+        entry = OpenSpan(span, context, outlets, self._above(span, context.get(ambient.SPAN)))
+        if scope == attr.SCOPE or inside_hook.get():
+            entry.may_be_step = False
         else:
-            outlets = (*_outlets_of(span), self.outlet) if len(LISTS) > 1 else (self.outlet,)
-            OpenSpan(span, context, outlets, self._above(span, context.get(ambient.SPAN))).begin()
+            entry.begin(scope)
 
     def entry_of(self, span: Any, parent: OpenSpan | None = None) -> OpenSpan:
         """A listed span's entry, which it gets now if it had no need of one."""
@@ -100,7 +104,7 @@ class OpenSpans:
         if parent is None or (parent.is_remote and "mcp.method.name" not in sdk.attributes_of(span)):
             return None
         if (live := self.by_id.get(parent.span_id)) is not None:
-            return self.entry_of(live)
+            return getattr(live, TAG, None) or self.entry_of(live)
         # Work can start under a span that has already ended, and still belongs to that span's run.
         entry: OpenSpan | None = getattr(current, TAG, None)
         return entry or (self._above(current, None) if hasattr(current, "parent") else None)
@@ -142,17 +146,13 @@ class OpenSpan:
                 parent.children[self] = None
             setattr(span, TAG, self)
 
-    def begin(self) -> None:
-        """At the span's start."""
-        span = self.span
+    def begin(self, scope: str) -> None:
+        """At the start of another library's span."""
         self.in_flight = sys.exc_info()[1]
-        scope = scope_of(span)
-        self.may_be_step = scope != attr.SCOPE and not inside_hook.get()
-        if self.may_be_step:
-            if (claim := ambient.claim.get()) is not None:
-                self._observe(None, claim)
-            elif dialect_of(scope).role or not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
-                self.recognise()
+        if (claim := ambient.claim.get()) is not None:
+            self._observe(None, claim)
+        elif dialect_of(scope).role or not ROLE_KEYS.isdisjoint(sdk.attributes_of(self.span)):
+            self.recognise()
 
     def recognise(self, *, is_ending: bool = False) -> TrackedStep | None:
         """The span's step, which begins now if the span has only just said what it is."""

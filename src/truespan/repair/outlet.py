@@ -5,6 +5,7 @@ Whoever takes a span out of `open` passes it on: the owner's end, or a forced on
 
 from __future__ import annotations
 
+import time
 import weakref
 from typing import Any
 
@@ -13,8 +14,8 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from ..conventions import attributes as attr
 from ..conventions.dialects import role_of
 from ..conventions.span_record import scope_of
-from ..core import guard
-from ..core.ledger import may_tell_late_result
+from ..core import guard, timer
+from ..core.ledger import MAX_AGE_SECONDS, may_tell_late_result
 from ..core.outcomes import Outcome
 from ..spans import sdk
 from ..spans.copies import late_record
@@ -22,20 +23,23 @@ from ..spans.step import TAG
 from .amending import redacted
 from .reading import late_verdict
 
-DOWNSTREAM = "the downstream processor"
-
 
 class Outlet:
-    def __init__(self, downstream: SpanProcessor | None) -> None:
+    def __init__(self, downstream: SpanProcessor | None, max_age_seconds: float) -> None:
         self._downstream = downstream
+        # By how much the processor's limit on a step's age is above the ledger's.
+        self.grace_ns = max(max_age_seconds - MAX_AGE_SECONDS, 0) * 1e9
+        # The name of an exporter on the same provider that gets the spans as they ended, and not our copies.
+        self.bypassed_by: str | None = None
         # Whether it stands in front of the exporters, and so can hold a span back or send a copy.
         self.wraps = downstream is not None
         # `configure()`'s journal must hear of a held span, or a kill would recover it as one that died.
         self.on_held = getattr(downstream, "on_held", None)
         # The live spans by id, oldest first.
         self.open: dict[int, Any] = {}
-        # The observed spans that have ended, and wait for a verdict.
-        self.held: dict[Any, None] = {}
+        # The observed spans that have ended, and wait for a verdict, each with the time at which it stops.
+        self.held: dict[Any, float] = {}
+        self._release_is_scheduled = False
         # Spans whose owner's end must not go out. One that is collected can never end, and drops out.
         self._forced: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
         self._inherited: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
@@ -43,6 +47,12 @@ class Outlet:
     def send(self, copy: ReadableSpan, ended: ReadableSpan) -> None:
         """Let the exporters see this copy in place of the ended span."""
         if self.wraps:
+            if self.bypassed_by and copy.status.is_ok != ended.status.is_ok:
+                guard.warn_once(
+                    "truespan: %s gets other libraries' spans without their repairs. To give it those, add "
+                    "its processor as DelegationSpanProcessor(your_processor)",
+                    self.bypassed_by,
+                )
             self._pass_on(copy)
         elif copy is not ended:
             sdk.overwrite(ended, copy)
@@ -72,6 +82,12 @@ class Outlet:
         self.send(redacted(span), span)
         return True
 
+    def release_within(self, seconds: float) -> None:
+        """Most spans are held for microseconds, so all share one delayed call."""
+        if not self._release_is_scheduled:
+            self._release_is_scheduled = True
+            timer.call_weakly(seconds, self._release_overdue)
+
     def release_held(self) -> None:
         for observed in self.held.copy():
             observed.step.tracker.release(observed.step)
@@ -85,6 +101,15 @@ class Outlet:
             observed.disown()
         for spans in (self.open, self.held, self._forced):
             spans.clear()
+        self._release_is_scheduled = False
+
+    def _release_overdue(self) -> None:
+        self._release_is_scheduled = False
+        for observed, due in self.held.copy().items():
+            if (seconds := due - time.monotonic()) > 0:
+                return self.release_within(seconds)
+            with guard.Guard("releasing a held span"):
+                observed.release()
 
     @guard.Guard("recording a late result")
     def _send_late(self, span: ReadableSpan, step: Any) -> None:
@@ -98,5 +123,4 @@ class Outlet:
 
     def _pass_on(self, span: ReadableSpan) -> None:
         if self._downstream is not None:
-            with guard.Guard(DOWNSTREAM, guard.foreign_error):
-                self._downstream.on_end(span)
+            sdk.downstream_guard.call(self._downstream.on_end, span)

@@ -7,8 +7,7 @@ import time
 from collections.abc import Callable, Container, Iterable
 from functools import partial
 from sys import exc_info
-from types import SimpleNamespace
-from typing import Final
+from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
@@ -16,7 +15,7 @@ from opentelemetry.trace import StatusCode
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import ROLE_KEYS, dialect_of
-from ..conventions.span_record import record_of, scope_of
+from ..conventions.span_record import scope_of, statement_of
 from ..conventions.verdicts import stated_verdict
 from ..core import guard, timer
 from ..core.forks import after_fork
@@ -24,26 +23,21 @@ from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
 from ..core.outcomes import AGENTS, ForcedEnd, Verdict, inherited, lost
 from ..runtime.ambient import CONTEXT, STEP, claim
 from ..spans import sdk
-from ..spans.sdk import attributes_of
+from ..spans.sdk import attributes_of, downstream_guard
 from ..spans.step import TAG
 from . import forced_ends
 from .observed import ObservedSpan
 from .open_spans import OpenSpan, OpenSpans
-from .outlet import DOWNSTREAM, Outlet
+from .outlet import Outlet
 from .reentry import Helpers
 
 _SHUTDOWN_WAIT_SECONDS = 1.0
 _MAX_SWEEP_SECONDS = 60.0
 _MAX_SCOPES = 1000
-_ERROR = StatusCode.ERROR
-# A span's context is a tuple. Every span in the process pays for reading its id, and a property is slower.
-_SPAN_ID: Final = 1
-# Stands for a parent that has ended, which may have been in a step.
-_NOT_OPEN = SimpleNamespace(**{TAG: None})
-_downstream_guard = guard.Guard(DOWNSTREAM, guard.foreign_error)
+_guard = guard.Guard("DelegationSpanProcessor")
 
 
-class DelegationSpanProcessor(SpanProcessor):
+class DelegationSpanProcessor(sdk.ListingProcessor):
     """Gives other libraries' agent, tool and model spans true outcomes, and ends those of a failed run.
 
     With a `downstream` processor it passes on copies, and can hold a span briefly for its verdict.
@@ -66,14 +60,13 @@ class DelegationSpanProcessor(SpanProcessor):
             )
         if not max_age_seconds > 0 or not max_open_spans > 0:
             raise ValueError("max_age_seconds and max_open_spans must be above zero")
-        self._downstream = downstream
+        super().__init__(downstream)
         self._max_age_seconds = max_age_seconds
         self._max_open = max_open_spans
-        self._outlet = Outlet(downstream)
+        self._outlet = Outlet(downstream, max_age_seconds)
         self._open = self._outlet.open
         self._index = OpenSpans(self._outlet)
-        # For each scope's name, whether its spans are plain unless their attributes say otherwise.
-        self._is_plain: dict[str, bool] = {}
+        self._plain_scopes = set()
         self._is_called_in_order = True
         self._reset()
         after_fork(self._reset)
@@ -84,85 +77,13 @@ class DelegationSpanProcessor(SpanProcessor):
             entry.may_be_step = False
         self._outlet.disown()
         self._helpers = Helpers()
-        # The number of open spans at which a start does housekeeping. Zero while no sweep is scheduled.
-        self._tend_at = 0
-
-    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        try:
-            if len(self._open) >= self._tend_at:
-                self._tend(span)
-            context = CONTEXT.get() if parent_context is None else parent_context
-            above = span.parent
-            scope = span.instrumentation_scope
-            # Most spans have nothing to do with agents, and are only listed.
-            if not (
-                scope is not None
-                and self._is_plain.get(scope.name)
-                and ROLE_KEYS.isdisjoint(attributes_of(span))
-                and (
-                    above is None
-                    or not hasattr(self._open.get(above[_SPAN_ID], _NOT_OPEN), TAG)
-                    or above.is_remote
-                )
-                and STEP not in context
-                and claim.get() is None
-                and exc_info()[1] is None
-                and not hasattr(span, TAG)
-            ):
-                if scope is None or scope.name not in self._is_plain:
-                    self._note_scope(span)
-                self._index.add(span, context)
-            self._open[span.context[_SPAN_ID]] = span
-        except Exception as error:
-            guard.internal_error("DelegationSpanProcessor.on_start", error)
-        if self._downstream is not None:
-            try:
-                self._downstream.on_start(span, parent_context)
-            except Exception as error:
-                guard.foreign_error(DOWNSTREAM, error)
-
-    def _on_ending(self, span: Span) -> None:
-        if self._downstream is not None:
-            try:
-                self._downstream._on_ending(span)
-            except AttributeError:  # a processor from before this hook
-                pass
-            except Exception as error:
-                guard.foreign_error(DOWNSTREAM, error)
-
-    def on_end(self, span: ReadableSpan) -> None:
-        is_taken = False
-        try:
-            live = self._open.pop(span.context[_SPAN_ID], None)
-            if live is None:
-                is_taken = self._outlet.takes_unlisted(span)
-            elif (
-                hasattr(live, TAG)
-                or not ROLE_KEYS.isdisjoint(attributes_of(span))
-                or (span.status.status_code is _ERROR and self._index.may_hide_delegation(span))
-            ):
-                entry = self._index.entry_of(live)
-                entry.recognise(is_ending=True)
-                if entry.may_lack_children and (not span.status.is_ok or exc_info()[1]):
-                    self._index.find_children(entry, span.context.span_id)
-                if entry.observed is None:
-                    self._other_ended(entry, span)
-                else:
-                    is_taken = True
-                    self._observed_ended(entry, entry.observed, span)
-        except Exception as error:
-            guard.internal_error("DelegationSpanProcessor.on_end", error)
-        if not is_taken and self._downstream is not None:
-            try:
-                self._downstream.on_end(span)
-            except Exception as error:
-                guard.foreign_error(DOWNSTREAM, error)
+        self._tend_at = 0  # while no sweep is scheduled
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         with guard.Guard("releasing held spans"):
             self._outlet.release_held()
         self._helpers.wait(min(timeout_millis / 1000, _SHUTDOWN_WAIT_SECONDS))
-        with _downstream_guard:
+        with downstream_guard:
             return self._downstream is None or self._downstream.force_flush(timeout_millis) is not False
         return False
 
@@ -172,23 +93,56 @@ class DelegationSpanProcessor(SpanProcessor):
             self._outlet.release_held()
             self._helpers.wait(_SHUTDOWN_WAIT_SECONDS)
         if self._downstream is not None:
-            with _downstream_guard:
+            with downstream_guard:
                 self._downstream.shutdown()
 
-    def _note_scope(self, span: Span) -> None:
-        name = scope_of(span)
-        if len(self._is_plain) < _MAX_SCOPES:
-            self._is_plain[name] = name != attr.SCOPE and dialect_of(name).role is None
+    def _is_outside_steps(self, context: Context | None) -> bool:
+        """For a root span. Any other's parent is tagged if this is false: see `ambient.tag_of`."""
+        if context is None:
+            context = CONTEXT.get()
+        return not (context and STEP in context) and claim.get() is None
+
+    @_guard
+    def _start(self, span: Span, context: Context | None) -> None:
+        scope = scope_of(span)
+        if scope != attr.SCOPE and dialect_of(scope).role is None and len(self._plain_scopes) < _MAX_SCOPES:
+            self._plain_scopes.add(scope)
+        self._index.add(span, CONTEXT.get() if context is None else context, scope)
+        self._open[span.context.span_id] = span
+
+    @_guard
+    def _end(self, span: ReadableSpan, live: Span | None) -> bool:
+        """Settle a span's end. True if the span goes on through the outlet, and not as it is."""
+        if live is None and (live := self._open.pop(span.context.span_id, None)) is None:
+            return self._outlet.takes_unlisted(span)
+        entry: OpenSpan | None = getattr(live, TAG, None)
+        if entry is None:
+            has_failed = span.status.status_code is StatusCode.ERROR
+            if ROLE_KEYS.isdisjoint(attributes_of(span)) and not (
+                has_failed and self._index.may_hide_delegation(span)
+            ):
+                return False
+            entry = self._index.entry_of(live)
+        if entry.may_be_step and entry.observed is None:
+            entry.recognise(is_ending=True)
+        if entry.may_lack_children and (not span.status.is_ok or exc_info()[1]):
+            self._index.find_children(entry, span.context.span_id)
+        if entry.observed is None:
+            self._other_ended(entry, span)
+            return False
+        self._observed_ended(entry, entry.observed, span)
+        return True
 
     def _other_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:
         """A plain span, or one of ours."""
         try:
             if entry.children:
-                verdict = stated_verdict(record_of(span)) if entry.step is None else entry.step.verdict
+                verdict = stated_verdict(statement_of(span)) if entry.step is None else entry.step.verdict
                 self._run(entry, partial(forced_ends.end_beneath, entry, verdict, span.end_time))
         finally:
             entry.close()
 
+    @_guard
     def _observed_ended(self, entry: OpenSpan, observed: ObservedSpan, span: ReadableSpan) -> None:
         try:
             verdict = observed.read(span, self._outlet)
@@ -217,6 +171,7 @@ class DelegationSpanProcessor(SpanProcessor):
                 self._open.pop(span.context.span_id, None)
                 entry.close()
 
+    @_guard
     def _tend(self, starting: Span) -> None:
         if not self._tend_at:
             if self._downstream is None:
@@ -227,6 +182,7 @@ class DelegationSpanProcessor(SpanProcessor):
                     "truespan: the SDK does not call DelegationSpanProcessor() first, so other processors "
                     "may export a span before it is amended. Use DelegationSpanProcessor(your_processor)"
                 )
+            self._outlet.bypassed_by = _exporter_beside(sdk.processors_of(starting))
             self._sweep_later()
         if len(self._open) >= self._max_open:
             guard.warn_once("truespan: over %d spans are open; the oldest are given up on", self._max_open)
@@ -260,6 +216,14 @@ def _finish(entry: OpenSpan, observed: ObservedSpan, verdict: Verdict | None, ti
         step.finish(verdict, time_ns)
     if step.registry is None and entry.children:
         forced_ends.end_beneath(entry, step.verdict, time_ns)
+
+
+def _exporter_beside(processors: tuple[Any, ...]) -> str | None:
+    """The name of an exporter that is behind no processor of ours, unless one amends spans in place."""
+    if any(isinstance(each, DelegationSpanProcessor) and each._downstream is None for each in processors):
+        return None
+    exporters = (each.span_exporter for each in processors if hasattr(each, "span_exporter"))
+    return next((type(each).__name__ for each in exporters), None)
 
 
 def downstream_of(processor: object) -> SpanProcessor | None:

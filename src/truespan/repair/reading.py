@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from ..conventions.control_flow import outcome_of_exception, verdict_of_exception
 from ..conventions.dialects import Role, dialect_of, role_of
 from ..conventions.evidence import verdict_of_span, verdict_without_evidence
-from ..conventions.span_record import SpanRecord, record_of
+from ..conventions.span_record import SpanRecord, statement_of
 from ..conventions.verdicts import stated_verdict, verdict_of_cut_off
 from ..core.outcomes import Outcome, Verdict
 
@@ -21,14 +21,14 @@ from ..core.outcomes import Outcome, Verdict
 def own_verdict(span: SpanRecord, role: Role | None, parent: Any, earlier: BaseException | None) -> Verdict:
     """`parent` is the open span above, and `earlier` the exception that was in flight at the start."""
     may_be_cut_off = parent is not None and dialect_of(span.scope).cuts_children
-    if may_be_cut_off and (cut_off := verdict_of_cut_off(span, record_of(parent))):
+    if may_be_cut_off and (cut_off := verdict_of_cut_off(span, statement_of(parent))):
         return cut_off
     return _shown_verdict(span, role, earlier) or verdict_without_evidence(span, role)
 
 
 def late_verdict(span: ReadableSpan) -> Verdict:
     """For the owner's end of a span that was force-ended, which may be a plain one."""
-    record = record_of(span)
+    record = statement_of(span)
     role = role_of(record.attributes, record.scope, record.name)
     return _shown_verdict(record, role, None) or stated_verdict(record)
 

@@ -21,7 +21,7 @@ from opentelemetry.context import Context
 from ..conventions import attributes as attr
 from ..conventions.dialects import CHAIN, Role, dialect_of, is_embedding, is_workflow
 from ..conventions.evidence import step_name
-from ..conventions.span_record import SpanRecord, record_of
+from ..conventions.span_record import SpanRecord, statement_of
 from ..core.outcomes import AGENTS, Kind
 from ..runtime import ambient, sampling
 from ..runtime.registry import INTEGRATIONS
@@ -51,7 +51,7 @@ def ambient_step(span: Any, context: Context) -> TrackedStep | None:
 def observe(
     entry: OpenSpan, role: Role | None, parent: TrackedStep | None, claim: ambient.Claim | None
 ) -> ObservedSpan:
-    record = record_of(entry.span)
+    record = statement_of(entry.span)
     if (
         role == CHAIN
         and parent is not None
@@ -71,7 +71,7 @@ def observe(
             claim.span = entry.span
         return _attach(ObservedSpan(entry, same_call, record), record)
     step = live.new_step(Kind.PLUMBING, record.name, same_call or parent, {}, record.start_ns)
-    step.writes, step.is_counted = Writes.NEVER, False
+    step.writes, step.is_counted, step.grace_ns = Writes.NEVER, False, entry.outlets[0].grace_ns
     observed = ObservedSpan(entry, step, record)
     if claim is not None or same_call is not None:
         observed.repeats = same_call

@@ -72,6 +72,7 @@ claim: ContextVar[Claim | None] = ContextVar("truespan-claim", default=None)
 def standing_for(step: TrackedStep | None) -> Iterator[Claim]:
     """Other libraries' spans that start in this block stand for this step; with None, they are plumbing."""
     made = Claim(step)
+    tag_of(CONTEXT.get().get(SPAN))
     token = claim.set(made)
     try:
         yield made
@@ -106,9 +107,17 @@ def step_of(span: Any) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
     tag = getattr(span, TAG, None)
     if tag is None and span is not None and not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
+        tag = tag_of(span)
+    return None if tag is None else tag.nearest_step()
+
+
+def tag_of(span: Any) -> Any:
+    """An open span's tag, which it gets now if it has none. The processor then looks into its children."""
+    tag = getattr(span, TAG, None)
+    if tag is None and span is not None and span.is_recording():
         key = span.get_span_context().span_id
         tag = next((each.entry_of(span) for each in list(LISTS) if each.by_id.get(key) is span), None)
-    return None if tag is None else tag.nearest_step()
+    return tag
 
 
 def step_of_current_span() -> TrackedStep | None:
@@ -124,6 +133,8 @@ def context_inside(step: TrackedStep, context: Context | None = None) -> Context
     values = {**(CONTEXT.get() if context is None else context), STEP: step}
     if (span := step.span or step.stand_in) is not None:
         values[SPAN] = span
+    else:
+        tag_of(values.get(SPAN))
     return Context(values)
 
 

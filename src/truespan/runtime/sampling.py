@@ -9,13 +9,16 @@ from .tracker import live
 
 # As the SDK's samplers describe themselves, alone or as the root of `ParentBased`.
 _KEEPS_ALL = ("AlwaysOnSampler", "TraceIdRatioBased{1.0}", "TraceIdRatioBased{1}")
+_checked: object = None
 
 
 def warn_if_sampled() -> None:
+    global _checked
     sampler = getattr(live.writer.provider or trace.get_tracer_provider(), "sampler", None)
-    if sampler is not None and not sampler.get_description().removeprefix("ParentBased{root:").startswith(
-        _KEEPS_ALL
-    ):
+    if sampler is None or sampler is _checked:
+        return
+    _checked = sampler
+    if not sampler.get_description().removeprefix("ParentBased{root:").startswith(_KEEPS_ALL):
         guard.warn_once(
             "truespan: the sampler drops some spans, so notices and metrics miss those steps of libraries "
             "that trace themselves. Keep every span here, and sample in the Collector"

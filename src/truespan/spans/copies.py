@@ -16,21 +16,6 @@ from . import ending
 # Not the `random` module's own generator: drawing from that would change a seeded application's results.
 _ids = random.SystemRandom()
 
-_FIELDS = (
-    "name",
-    "context",
-    "parent",
-    "resource",
-    "attributes",
-    "events",
-    "links",
-    "kind",
-    "status",
-    "start_time",
-    "end_time",
-    "instrumentation_scope",
-)
-
 
 class _Copy(ReadableSpan):
     """A plain `ReadableSpan` would report that nothing was dropped."""
@@ -41,12 +26,28 @@ class _Copy(ReadableSpan):
 
 
 def copy_of(span: ReadableSpan, **changes: Any) -> ReadableSpan:
-    """A copy with some of the constructor's fields replaced. Span limits do not apply to it."""
-    fields = {name: changes[name] if name in changes else getattr(span, name) for name in _FIELDS}
-    fields["attributes"] = (
-        dict(changes["attributes"] or {}) if "attributes" in changes else attributes_copied(span)
-    )
-    copy = _Copy(**fields)
+    """A copy with some of the constructor's fields replaced. Span limits do not apply to it.
+
+    A dict of attributes becomes the copy's own.
+    """
+    if "attributes" not in changes:
+        changes["attributes"] = attributes_copied(span)
+    elif type(changes["attributes"]) is not dict:
+        changes["attributes"] = dict(changes["attributes"] or {})
+    fields: dict[str, Any] = {
+        "name": span.name,
+        "context": span.context,
+        "parent": span.parent,
+        "resource": span.resource,
+        "events": span.events,
+        "links": span.links,
+        "kind": span.kind,
+        "status": span.status,
+        "start_time": span.start_time,
+        "end_time": span.end_time,
+        "instrumentation_scope": span.instrumentation_scope,
+    }
+    copy = _Copy(**(fields | changes))
     copy.dropped_attributes = span.dropped_attributes
     copy.dropped_events = span.dropped_events
     copy.dropped_links = span.dropped_links

@@ -6,15 +6,29 @@ Where the SDK has moved, each does nothing.
 from __future__ import annotations
 
 import contextlib
+import sys
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry.attributes import BoundedAttributes
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.trace import Status, StatusCode
 
+from ..conventions.dialects import ROLE_KEYS
 from ..core import guard
+from .step import TAG
 
-_UNSET = StatusCode.UNSET
+DOWNSTREAM = "the downstream processor"
+downstream_guard = guard.Guard(DOWNSTREAM, guard.foreign_error)
+
+_exception_in_flight = getattr(sys, "exception", lambda: sys.exc_info()[1])  # it is new in Python 3.11
+_has_no_role = ROLE_KEYS.isdisjoint
+_UNSET, _ERROR = StatusCode.UNSET, StatusCode.ERROR
+# Stands for a parent that has ended, which may have been in a step.
+_ENDED = SimpleNamespace(**{TAG: None})
 
 
 def _moved(what: str) -> None:
@@ -22,15 +36,99 @@ def _moved(what: str) -> None:
 
 
 def attributes_of(span: Any) -> Mapping[str, Any]:
-    """A span's attributes, to read at once and not to keep.
-
-    The processor looks at every span in the process twice, and through `span.attributes` that alone is
-    over half of the 10% that it may add.
-    """
+    """A span's attributes, to read at once and not to keep. `span.attributes` makes a call for each key."""
     try:
         return span._attributes._dict  # type: ignore[no-any-return]
     except AttributeError:  # a copy holds a plain dict
         return getattr(span, "attributes", None) or {}
+
+
+class ListingProcessor(SpanProcessor):
+    """Lists open spans, and passes on the plain ones: those with no role or error, and under no tagged span.
+
+    This runs twice for every span in the process, and may add 10% to its cost. Through the SDK's public
+    properties it adds 13%. Any other span goes to the subclass, whose methods never raise.
+    """
+
+    _downstream: Any
+    _open: dict[int, Any]
+    # The names of the scopes whose spans have a role only if an attribute gives them one.
+    _plain_scopes: set[str]
+    # The number of open spans at which a start calls `_tend`.
+    _tend_at: int
+
+    def __init__(self, downstream: SpanProcessor | None) -> None:
+        self._downstream = downstream
+        if _has_no_ending_hook(downstream) and type(self)._on_ending is ListingProcessor._on_ending:
+            # A built-in that does nothing is cheaper than a method.
+            self._on_ending = id  # type: ignore[assignment, method-assign]
+
+    def _on_ending(self, span: Any) -> None:
+        if (hook := getattr(self._downstream, "_on_ending", None)) is not None:
+            downstream_guard.call(hook, span)
+
+    @abstractmethod
+    def _tend(self, starting: Any) -> object: ...
+
+    @abstractmethod
+    def _is_outside_steps(self, context: Context | None) -> bool: ...
+
+    @abstractmethod
+    def _start(self, span: Any, context: Context | None) -> object: ...
+
+    @abstractmethod
+    def _end(self, span: Any, live: Any) -> bool | None: ...
+
+    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
+        spans = self._open
+        if len(spans) >= self._tend_at:
+            self._tend(span)
+        try:
+            # A context is a tuple: the trace id, the span id, whether it is remote, the flags and the state.
+            parent = span._parent
+            if (
+                span._instrumentation_scope._name in self._plain_scopes
+                and _has_no_role(span._attributes._dict)
+                and _exception_in_flight() is None
+                and (
+                    (parent is not None and not hasattr(spans.get(parent[1], _ENDED), TAG))
+                    or ((parent is None or parent[2]) and self._is_outside_steps(parent_context))
+                )
+            ):
+                spans[span._context[1]] = span
+            else:
+                self._start(span, parent_context)
+        except Exception:
+            self._start(span, parent_context)
+        if self._downstream is not None:
+            try:
+                self._downstream.on_start(span, parent_context)
+            except Exception as error:
+                guard.foreign_error(DOWNSTREAM, error)
+
+    def on_end(self, span: Any) -> None:
+        live = None
+        try:
+            if span._status._status_code is not _ERROR and _has_no_role(span._attributes._dict):
+                live = self._open.pop(span._context[1])
+        except Exception:  # it is not listed, or is a copy
+            pass
+        if (live is None or hasattr(live, TAG)) and self._end(span, live):
+            return
+        if self._downstream is not None:
+            try:
+                self._downstream.on_end(span)
+            except Exception as error:
+                guard.foreign_error(DOWNSTREAM, error)
+
+
+def _has_no_ending_hook(processor: object) -> bool:
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+
+    hook = getattr(processor, "_on_ending", None)
+    stock = SpanProcessor, SimpleSpanProcessor, BatchSpanProcessor
+    empty = [getattr(each, "_on_ending", None) for each in stock]
+    return hook is None or getattr(hook, "__func__", hook) in empty
 
 
 def overwrite(ended: Any, copy: Any) -> None:
@@ -131,7 +229,6 @@ def plain_fields(span: Any, tag: str, origins: Mapping[int, tuple[Any, int, Any]
     """
     try:
         attributes, events, links, parent = span._attributes, span._events, span._links, span._parent
-        # A context is a tuple: the trace id, the span id, whether it is remote, the flags and the state.
         trace_id, span_id, _, flags, state = span._context[:5]
         resource, origin, _ = origins[id(span._instrumentation_scope)]
         if resource is not span._resource or not flags & 1:

@@ -74,6 +74,10 @@ def result_attributes(step: Step) -> dict[str, Any]:
     return attributes
 
 
+def without_tokens(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in attributes.items() if not key.startswith(attr.USAGE_PREFIX)}
+
+
 def count_attributes(failed_steps: int, failed_delegations: int) -> dict[str, Any]:
     attributes: dict[str, Any] = {
         attr.FAILED_STEPS: failed_steps,

@@ -14,7 +14,7 @@ from ..core.version import __version__
 from .ending import LATE_RESULT_NAME, end_span, late_result_attributes
 from .model_clients import any_client_is_instrumented
 from .step import TAG, SpanStep, Writes
-from .step_attributes import cleaned, count_attributes, input_attributes, result_attributes
+from .step_attributes import cleaned, count_attributes, input_attributes, result_attributes, without_tokens
 
 # A node has no operation, since the conventions list none for it and backends go by their list.
 _IDENTITIES = {
@@ -84,7 +84,7 @@ class SpanWriter:
         try:
             attributes = result_attributes(step)
             if step.has_tokens_beneath:
-                attributes = {k: v for k, v in attributes.items() if not k.startswith(attr.USAGE_PREFIX)}
+                attributes = without_tokens(attributes)
             if step.kind in AGENTS:
                 attributes.update(count_attributes(step.failed_steps, step.failed_delegations))
         finally:

@@ -57,8 +57,7 @@ def role_of(attributes: Mapping[str, Any], scope: str, name: str = "") -> Role |
     if read_role and attr.KIND not in attributes and (role := read_role(name, attributes)) is not None:
         return role
     for key, roles, tool_key in _ROLES:
-        value = attributes.get(key)
-        if isinstance(value, str) and value in roles:
+        if key in attributes and isinstance(value := attributes[key], str) and value in roles:
             role = roles[value]
             return Kind.TOOL if role is Kind.RUN and tool_key in attributes else role
     return None
@@ -66,10 +65,12 @@ def role_of(attributes: Mapping[str, Any], scope: str, name: str = "") -> Role |
 
 def is_workflow(attributes: Mapping[str, Any], name: str) -> bool:
     """Whether an agent's span can be a wrapper, which is one step with an agent of the same name."""
-    return name.startswith("invoke_workflow") or any(
-        attributes.get(key) in ("invoke_workflow", "workflow") for key in ROLE_KEYS
-    )
+    return name.startswith("invoke_workflow") or _has_role_word(attributes, ("invoke_workflow", "workflow"))
 
 
 def is_embedding(attributes: Mapping[str, Any]) -> bool:
-    return any(str(attributes.get(key)).lower().startswith("embedding") for key in ROLE_KEYS)
+    return _has_role_word(attributes, (attr.EMBEDDINGS, "embedding", "EMBEDDING"))
+
+
+def _has_role_word(attributes: Mapping[str, Any], words: tuple[str, ...]) -> bool:
+    return any(map(words.__contains__, map(attributes.get, ROLE_KEYS)))

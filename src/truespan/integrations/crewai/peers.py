@@ -38,7 +38,7 @@ def _unclaimed(function: Callable[..., Any], _: object, args: Any, kwargs: Any) 
 def _pairing(begin: Begin, args: Any) -> Iterator[tuple[StepScope, tuple[Any, ...]]]:
     """`args` are those of a `wrapt` wrapper. Gives the scope to call it in, and new arguments."""
     with ambient.standing_for(None) as claim:
-        scope = _guard(begin)(*args[1:])
+        scope = _guard.call(begin, *args[1:])
         call = current.get()
         is_tool = isinstance(call, ToolCall) and call.subject is args[1]
         claim.step = scope.step if scope else call.step if call and is_tool else None
@@ -47,7 +47,7 @@ def _pairing(begin: Begin, args: Any) -> Iterator[tuple[StepScope, tuple[Any, ..
 
 def _paired(begin: Begin) -> Wrap:
     def wrapper(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-        if not (is_tracing() and _guard(peer_is_on)()):
+        if not (is_tracing() and _guard.call(peer_is_on)):
             return function(*args, **kwargs)
         with _pairing(begin, args) as (scope, args):
             return scope.call(function, args, kwargs)
@@ -57,7 +57,7 @@ def _paired(begin: Begin) -> Wrap:
 
 def _paired_async(begin: Begin) -> Wrap:
     async def wrapper(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-        if not (is_tracing() and _guard(peer_is_on)()):
+        if not (is_tracing() and _guard.call(peer_is_on)):
             return await function(*args, **kwargs)
         with _pairing(begin, args) as (scope, args):
             return await scope.wait(lambda: function(*args, **kwargs))

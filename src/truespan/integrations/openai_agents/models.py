@@ -41,8 +41,8 @@ class ModelCall(SdkCall):
         self._run = run
         run.failed_calls.clear()  # the model has its chance to recover
         name, attributes = run.model
-        attributes = attributes | (_reading(requests.attributes_of)(attempt, run.prompt) or {})
-        prompt = _reading(requests.captured_prompt)(run.prompt)
+        attributes = attributes | (_reading.call(requests.attributes_of, attempt, run.prompt) or {})
+        prompt = _reading.call(requests.captured_prompt, run.prompt)
         super().__init__(run.start(Kind.MODEL, name or "unknown", attributes, prompt))
 
     def read(self, reply: object) -> None:
