@@ -47,6 +47,8 @@ def field(value: Any, name: str) -> Any:
 def stored_fields(value: Any) -> Callable[[str], Any]:
     """Like `fields`, for a value of the application's: no property and no `__getattr__` runs."""
     kind: Any = type(value)
+    if kind is dict:
+        return value.get  # type: ignore[no-any-return]
     if _is_pydantic(kind):
         return object.__getattribute__(value, "__dict__").get  # type: ignore[no-any-return]
     if issubclass(kind, dict):

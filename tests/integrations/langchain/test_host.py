@@ -3,12 +3,15 @@
 import asyncio
 
 import pytest
-from langchain_core.language_models import FakeListLLM, FakeStreamingListLLM
+from langchain_core.callbacks import BaseCallbackHandler, CallbackManagerForLLMRun
+from langchain_core.language_models import FakeListChatModel, FakeListLLM, FakeStreamingListLLM
 from langchain_core.runnables import RunnableLambda
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 import truespan
+import truespan.langchain
 from truespan.integrations.langchain import model_calls
+from truespan.integrations.langchain.call_scopes import tree
 
 from ...scenarios import cast
 from ...scenarios.playing import QUESTION
@@ -97,3 +100,51 @@ def test_none_of_a_results_code_runs(traces, shape):
 
     assert cast.make_tool("orders", lambda: result).invoke({}) is result
     assert traces.tree() == ["tool orders success"] and not touched
+
+
+class Tokens(truespan.langchain.CallbackHandler):
+    def on_llm_new_token(self, token, **kwargs):
+        self.heard.append(token)
+
+
+def stream(mode, callbacks):
+    async def read():
+        return [chunk async for chunk in model.astream("Well?", {"callbacks": callbacks})]
+
+    model = FakeListChatModel(responses=["fine"])
+    return asyncio.run(read()) if mode == "async" else list(model.stream("Well?", {"callbacks": callbacks}))
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_only_the_first_token_is_sent_to_us_and_every_token_to_the_application(traces, monkeypatch, mode):
+    theirs, asked = BaseCallbackHandler(), []
+    theirs.heard, get_open = [], tree.get_open
+    theirs.on_llm_new_token = lambda token, **_: theirs.heard.append(token)
+    monkeypatch.setattr(tree, "get_open", lambda key: asked.append(key) or get_open(key))
+    stream(mode, [theirs])
+
+    assert "".join(theirs.heard) == "fine" and len(asked) == 1
+    assert traces.steps[0].attributes["truespan.outcome"] == "success"
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_subclass_of_our_handler_hears_every_token(traces, mode):
+    handler = Tokens()
+    handler.heard = []
+    stream(mode, [handler])
+
+    assert "".join(handler.heard) == "fine"
+
+
+def test_a_later_patch_of_the_run_manager_sees_every_token(traces, monkeypatch):
+    heard, inner = [], CallbackManagerForLLMRun.on_llm_new_token
+
+    def patched(manager, token, **kwargs):
+        heard.append(token)
+        return inner(manager, token, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(CallbackManagerForLLMRun, "on_llm_new_token", patched)
+        stream("sync", [])
+
+    assert "".join(heard) == "fine"

@@ -15,9 +15,8 @@ _NOTHING: dict[str, Any] = {}
 
 
 def server_of(model: object) -> Mapping[str, Any]:
-    read = stored_fields(model)
-    for name in _URL_FIELDS:
-        if type(url := read(name)) is str:
+    for url in map(stored_fields(model), _URL_FIELDS):
+        if type(url) is str:
             return _server(url)
     return _NOTHING
 

@@ -128,7 +128,7 @@ class CallbackHandler(BaseCallbackHandler):
         _model_started(serialized, prompts, kwargs, _COMPLETION)
 
     def on_llm_new_token(self, token: Any = None, *, run_id: UUID, **kwargs: Any) -> None:
-        # This runs for each token, so it has no guard and calls no other function of ours.
+        # This can run for each token, so it has no guard and calls no other function of ours.
         run = tree.get_open(getattr(run_id, "int", run_id))
         if run is not None and run.awaits_chunk:
             tree.first_chunk_arrived(run)

@@ -15,6 +15,7 @@ from ...runtime.scopes import scoped
 from .call_scopes import CallScope, EventReader, current_scope, tree
 from .llm_starts import around_llm_start
 from .remote_graph import around_astream, around_stream
+from .tokens import around_token
 
 
 def _scope(kind: Kind) -> Wrap:
@@ -99,6 +100,11 @@ PATCHES = PatchSet(
         # It would skip the application's handlers once ours is there.
         Patch(
             "langchain_core.callbacks.manager", "AsyncCallbackManager.on_llm_start", around(around_llm_start)
+        ),
+        # Only the first token is of use to us.
+        *(
+            Patch("langchain_core.callbacks.manager", f"{owner}.on_llm_new_token", around(around_token))
+            for owner in ("CallbackManagerForLLMRun", "AsyncCallbackManagerForLLMRun")
         ),
         # To callbacks, a reader that leaves `astream_events` looks like a cancellation.
         Patch(_EVENTS_MODULE, _EVENTS, scoped(lambda *_: EventReader(None))),
