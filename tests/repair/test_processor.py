@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from truespan import DelegationSpanProcessor
+from truespan import DelegationSpanProcessor, instrument
 from truespan.core.outcomes import Kind
 from truespan.runtime.scopes import StepScope
 from truespan.runtime.tracker import live
@@ -287,3 +287,20 @@ def test_an_exporter_that_misses_a_repair_is_named_once(caplog, is_amended_in_pl
     assert theirs.get_finished_spans()[-1].status.is_ok != is_amended_in_place
     assert len(caplog.records) == (not is_amended_in_place)
     assert is_amended_in_place or "InMemorySpanExporter" in caplog.text
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_another_librarys_agent_under_our_tools_span_is_its_delegation(pipeline, has_ended):
+    instrument(pipeline.provider)
+    run = live.start(Kind.RUN, "lead")
+    tool = live.start(Kind.TOOL, "ask", run)
+    span = tool.span
+    if has_ended:
+        tool.returned()
+    pipeline.start("helper", None, span).set_attributes(RUN)
+    run.raised(RuntimeError("provider unavailable"))
+    pipeline.provider.shutdown()
+
+    helper = pipeline.spans["helper"]
+    assert (helper.attributes["truespan.kind"], outcome(helper)) == ("delegation", "error")
+    assert sorted(pipeline.names) == ["execute_tool ask", "helper", "invoke_agent lead"]

@@ -38,7 +38,8 @@ def end_beneath(ended: OpenSpan, verdict: Verdict | None, time_ns: int | None) -
         above = step.parent
         while above is not None and above is not top and not above.detached:
             above = above.parent
-        if above is top:
+        # The ledger unlinks an ended parent from its ended ancestors, so the way up can miss the top.
+        if above is top or above is None:
             end_step(entry, forced, time_ns)
 
 

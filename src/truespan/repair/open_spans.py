@@ -48,7 +48,7 @@ class OpenSpans:
     def add(self, span: Any, context: Context, scope: str) -> None:
         """Give a starting span its entry, or share the one that another processor of ours gave it."""
         entry = getattr(span, TAG, None)
-        if entry is not None:
+        if type(entry) is OpenSpan:
             entry.outlets += (self.outlet,)
             return
         outlets = (*_outlets_of(span), self.outlet) if len(LISTS) > 1 else (self.outlet,)
@@ -60,11 +60,13 @@ class OpenSpans:
 
     def entry_of(self, span: Any, parent: OpenSpan | None = None) -> OpenSpan:
         """A listed span's entry, which it gets now if it had no need of one."""
-        if not hasattr(span, TAG):
+        if type(getattr(span, TAG, None)) is not OpenSpan:
             outlets, parent = _outlets_of(span) or (self.outlet,), parent or self._above(span, None)
             with _lock.held:
-                if not hasattr(span, TAG):
+                if (tag := getattr(span, TAG, None)) is None:
                     OpenSpan(span, Context(), outlets, parent).may_lack_children = True
+                elif type(tag) is Leaf:
+                    OpenSpan(span, Context(), outlets, parent, tag)
         return getattr(span, TAG)  # type: ignore[no-any-return]
 
     def may_hide_delegation(self, failed: Any) -> bool:
@@ -104,14 +106,28 @@ class OpenSpans:
         if parent is None or (parent.is_remote and "mcp.method.name" not in sdk.attributes_of(span)):
             return None
         if (live := self.by_id.get(parent.span_id)) is not None:
-            return getattr(live, TAG, None) or self.entry_of(live)
+            return self.entry_of(live)
         # Work can start under a span that has already ended, and still belongs to that span's run.
-        entry: OpenSpan | None = getattr(current, TAG, None)
-        return entry or (self._above(current, None) if hasattr(current, "parent") else None)
+        if not hasattr(current, TAG):
+            return self._above(current, None) if hasattr(current, "parent") else None
+        is_ended_leaf = type(getattr(current, TAG)) is Leaf and current.end_time is not None
+        entry = self.entry_of(current)
+        if is_ended_leaf:
+            entry.close()
+        return entry
 
 
 def _outlets_of(span: Any) -> tuple[Outlet, ...]:
     return tuple(each.outlet for each in list(LISTS) if each.by_id.get(span.context.span_id) is span)
+
+
+class Leaf:
+    """The tag of a tool's or a model's span of ours. Most have no child, and so never need an entry."""
+
+    step: Any = None
+
+    def nearest_step(self) -> TrackedStep | None:
+        return self.step  # type: ignore[no-any-return]
 
 
 class OpenSpan:
@@ -129,8 +145,15 @@ class OpenSpan:
     above: TrackedStep | None = None
 
     def __init__(
-        self, span: Any, context: Context, outlets: tuple[Outlet, ...], parent: OpenSpan | None
+        self,
+        span: Any,
+        context: Context,
+        outlets: tuple[Outlet, ...],
+        parent: OpenSpan | None,
+        leaf: Leaf | None = None,
     ) -> None:
+        if leaf is not None:
+            self.step, self.may_be_step = leaf.step, False
         # These two are None once the span has ended.
         self.span: Any = span
         self.context: Context | None = context

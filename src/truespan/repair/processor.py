@@ -20,20 +20,21 @@ from ..conventions.verdicts import stated_verdict
 from ..core import guard, timer
 from ..core.forks import after_fork
 from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
-from ..core.outcomes import AGENTS, ForcedEnd, Verdict, inherited, lost
+from ..core.outcomes import AGENTS, ForcedEnd, Kind, Verdict, inherited, lost
 from ..runtime.ambient import CONTEXT, STEP, claim
 from ..spans import sdk
 from ..spans.sdk import attributes_of, downstream_guard
 from ..spans.step import TAG
 from . import forced_ends
 from .observed import ObservedSpan
-from .open_spans import OpenSpan, OpenSpans
+from .open_spans import Leaf, OpenSpan, OpenSpans
 from .outlet import Outlet
 from .reentry import Helpers
 
 _SHUTDOWN_WAIT_SECONDS = 1.0
 _MAX_SWEEP_SECONDS = 60.0
 _MAX_SCOPES = 1000
+_LEAVES = (Kind.MODEL.value, Kind.TOOL.value)
 _guard = guard.Guard("DelegationSpanProcessor")
 
 
@@ -107,7 +108,10 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
         scope = scope_of(span)
         if scope != attr.SCOPE and dialect_of(scope).role is None and len(self._plain_scopes) < _MAX_SCOPES:
             self._plain_scopes.add(scope)
-        self._index.add(span, CONTEXT.get() if context is None else context, scope)
+        if scope == attr.SCOPE and attributes_of(span).get(attr.KIND) in _LEAVES:
+            setattr(span, TAG, getattr(span, TAG, None) or Leaf())
+        else:
+            self._index.add(span, CONTEXT.get() if context is None else context, scope)
         self._open[span.context.span_id] = span
 
     @_guard
@@ -115,7 +119,9 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
         """Settle a span's end. True if the span goes on through the outlet, and not as it is."""
         if live is None and (live := self._open.pop(span.context.span_id, None)) is None:
             return self._outlet.takes_unlisted(span)
-        entry: OpenSpan | None = getattr(live, TAG, None)
+        entry: Any = getattr(live, TAG, None)
+        if type(entry) is Leaf:
+            return False
         if entry is None:
             has_failed = span.status.status_code is StatusCode.ERROR
             if ROLE_KEYS.isdisjoint(attributes_of(span)) and not (

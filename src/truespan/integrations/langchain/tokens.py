@@ -21,7 +21,7 @@ def around_token(function: Any, manager: Any, args: Any, kwargs: Any) -> Any:
 
 def _leave(function: Any, manager: Any) -> None:
     """A run manager serves one call. Its later tokens go to a copy of it that has only the other handlers."""
-    original = getattr(function, "__func__", function)
+    original: Any = getattr(function, "__func__", function)
     if getattr(type(manager).on_llm_new_token, "__wrapped__", None) is not original:
         return  # someone else's patch or subclass must go on seeing them
     others = copy.copy(manager)
