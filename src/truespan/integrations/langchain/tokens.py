@@ -7,6 +7,7 @@ tokens alone.
 from __future__ import annotations
 
 import copy
+from types import MethodType
 from typing import Any
 
 from ...core import guard
@@ -21,12 +22,13 @@ def around_token(function: Any, manager: Any, args: Any, kwargs: Any) -> Any:
 
 def _leave(function: Any, manager: Any) -> None:
     """A run manager serves one call. Its later tokens go to a copy of it that has only the other handlers."""
-    original: Any = getattr(function, "__func__", function)
-    if getattr(type(manager).on_llm_new_token, "__wrapped__", None) is not original:
+    original = getattr(function, "__func__", function)
+    outermost = type(manager).on_llm_new_token
+    if getattr(outermost, "__wrapped__", outermost) is not original:
         return  # someone else's patch or subclass must go on seeing them
     others = copy.copy(manager)
     others.handlers = [each for each in manager.handlers if not _reads_only_the_first(each)]
-    manager.on_llm_new_token = original.__get__(others)
+    manager.on_llm_new_token = MethodType(original, others)
 
 
 def _reads_only_the_first(handler: object) -> bool:
