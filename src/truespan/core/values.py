@@ -31,6 +31,11 @@ def is_a(value: object, classes: type | tuple[type, ...]) -> bool:
     return issubclass(type(value), classes)
 
 
+def class_names(value: object) -> set[str]:
+    """Of a value's class and its bases, for a class that is private or slow to import."""
+    return {cls.__name__ for cls in type(value).__mro__}
+
+
 def fields(value: Any) -> Callable[[str], Any]:
     """What reads a dict's keys or an attribute of a framework's object, since both come for one thing."""
     if isinstance(value, dict):

@@ -162,7 +162,7 @@ class Sender:
             self.paused_until = self.retry_at = max(self.retry_at, asked)
 
 
-class Outlet(SpanExporter):
+class FunctionExporter(SpanExporter):
     """A function, where an exporter is asked for."""
 
     def __init__(self, take: Callable[[Sequence[ReadableSpan]], object]) -> None:

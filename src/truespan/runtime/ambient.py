@@ -18,6 +18,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from ..conventions.dialects import ROLE_KEYS
+from ..core import settings
 from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Verdict
 from ..core.steps import Listener
 from ..spans import sdk
@@ -101,6 +102,11 @@ def current_step(context: Context | None = None) -> TrackedStep | None:
         ):
             step = None  # the application began a trace of its own
     return nearer(step, step_of(span))
+
+
+def keeps_content() -> bool:
+    """For a step that is about to start here. Encoding a prompt is the largest cost of a model call."""
+    return settings.current.capture_content and ((step := current_step()) is None or step.keeps_content())
 
 
 def step_of(span: Any) -> TrackedStep | None:

@@ -68,8 +68,3 @@ def proxy_steps() -> list[TrackedStep]:
     wrapper = step.owner()
     steps = [wrapper, step] if not step.is_counted and wrapper and wrapper.kind in AGENTS else [step]
     return steps if steps[0].kind is Kind.DELEGATION else []
-
-
-def class_names(value: object) -> set[str]:
-    """Of a value's class and its bases, for a class that is private or slow to import."""
-    return {cls.__name__ for cls in type(value).__mro__}

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
 from ..core import answers, guard, settings
-from ..core.content import captured
+from ..core.content import Message, captured, captured_messages
 from ..core.outcomes import AGENTS, CONTAINERS, SUCCESS, Kind, Verdict, failure
 from ..core.results import verdict_of_result
 from ..core.values import size_of
@@ -70,12 +70,14 @@ class TrackedStep(SpanStep):
         if mode is not None:
             self.end_attributes[attr.TRANSFER_MODE] = mode
 
-    def is_sampled_out(self) -> bool:
-        """Whether no backend and no turn will show this step's content."""
+    def keeps_content(self) -> bool:
+        """Whether capture is on, and a backend or a turn may show this step's content."""
+        if not settings.current.capture_content:
+            return False
         span = self.span
         if span is None or self.watchers or span.is_recording():
-            return False
-        return not span.get_span_context().trace_flags.sampled
+            return True
+        return span.get_span_context().trace_flags.sampled
 
     def set_input(self, value: object) -> None:
         """For an input that is known only after the step's start."""
@@ -88,10 +90,21 @@ class TrackedStep(SpanStep):
         if value is not None:
             try:
                 self.output_size = len(value) if type(value) is str else size_of(value)
-                if settings.current.capture_content:
+                if self.keeps_content():
                     self.output = captured(value)
             except Exception as error:
                 guard.foreign_error("a step's output", error)
+
+    def set_reply(self, reply: Message, finish_reason: str | None) -> None:
+        """Keep a model's reply. Ask `keeps_content` before making it."""
+        finish_reason = finish_reason or ("tool_call" if reply.tool_calls else "stop")
+        self.output = captured_messages([reply._replace(role="assistant", finish_reason=finish_reason)])
+
+    def chunk_arrived(self) -> None:
+        """A model's reply is streamed. Only the first call counts."""
+        if attr.TIME_TO_FIRST_CHUNK not in self.end_attributes:
+            seconds = (self.tracker.now() - self.start_ns) / 1e9
+            self.describe({attr.TIME_TO_FIRST_CHUNK: seconds, attr.REQUEST_PREFIX + "stream": True})
 
     def returned(self, value: object = None) -> None:
         """End with a result. A tool's is read for signs of failure."""

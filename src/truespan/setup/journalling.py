@@ -64,10 +64,10 @@ def _directory() -> str | None:
 
 def _senders_into(provider: TracerProvider) -> list[Sender]:
     """Ways into someone else's pipeline, for recovered spans."""
-    from ..export.sender import Outlet, Sender
+    from ..export.sender import FunctionExporter, Sender
 
     return [
-        Sender(Outlet(partial(_hand_over, each)), f"{type(each).__name__} {id(each):x}")
+        Sender(FunctionExporter(partial(_hand_over, each)), f"{type(each).__name__} {id(each):x}")
         for each in _foreign(sdk.processors_of(provider))
     ]
 

@@ -10,7 +10,6 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 import truespan
 import truespan.langchain
-from truespan.integrations.langchain import model_calls
 from truespan.integrations.langchain.call_scopes import tree
 
 from ...scenarios import cast
@@ -54,18 +53,19 @@ def test_the_applications_event_stream_is_unchanged(name):
     assert len([span for span in traces.spans if span.attributes["truespan.kind"] == "model"]) == calls > 0
 
 
-@pytest.mark.parametrize(("sampler", "encodings"), [(ALWAYS_ON, 4), (ALWAYS_OFF, 0)])
-def test_a_sampled_out_run_encodes_no_prompt(monkeypatch, sampler, encodings):
-    prompts, encode = [], model_calls.content.prompt
-    monkeypatch.setattr(
-        model_calls.content, "prompt", lambda prompt: prompts.append(prompt) or encode(prompt)
+@pytest.mark.parametrize("sampler", [ALWAYS_ON, ALWAYS_OFF])
+def test_a_sampled_out_run_encodes_no_prompt_reply_or_result(sampler):
+    seen = []
+    truespan.instrument(
+        Traces(sampler=sampler).provider, capture_content=True, redact=lambda text: seen.append(text) or text
     )
-    truespan.instrument(Traces(sampler=sampler).provider, capture_content=True)
-    agents, question = RUNNABLES["agents"]()
+    search = cast.make_tool("search", lambda: "Found it.")
+    messages = [("user", "Earlier."), ("user", "Well?")]
 
-    agents.invoke(question)
+    cast.agent("lead", [search], cast.call("search"), "Fine.").invoke({"messages": messages})
 
-    assert len(prompts) == encodings
+    content = {"Earlier.", "Found it.", "Fine."}
+    assert content & set(seen) == (content if sampler is ALWAYS_ON else set())
 
 
 def spy(touched):

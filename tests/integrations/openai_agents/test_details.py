@@ -4,9 +4,11 @@ pytest.importorskip("agents")
 
 from agents import Agent, ModelSettings, RunConfig, function_tool
 from openai import AsyncAzureOpenAI
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 import truespan
 
+from ...support.traces import Traces
 from .replies import chat, response, served
 from .support import RUNNERS, add, agent, as_tool, ask, call
 
@@ -69,3 +71,15 @@ def test_trace_metadata_gives_the_user_the_tags_and_only_the_named_keys(traces, 
         "acme",
     )
     assert "secret" not in lead.to_json()
+
+
+@pytest.mark.parametrize("sampler", [ALWAYS_ON, ALWAYS_OFF])
+def test_a_sampled_out_run_encodes_no_prompt_or_reply(run, sampler):
+    seen = []
+    truespan.instrument(
+        Traces(sampler=sampler).provider, capture_content=True, redact=lambda text: seen.append(text) or text
+    )
+    run(Agent(name="lead", instructions="Be brief.", model=served(chat("Hi."))))
+
+    content = {"Be brief.", "Hi."}
+    assert content & set(seen) == (content if sampler is ALWAYS_ON else set())

@@ -1,37 +1,18 @@
-"""LangChain's messages, tools and documents as the conventions' content. Only capture calls this."""
+"""LangChain's messages and documents as the conventions' content. Only capture calls this."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from collections.abc import Sequence
 from typing import Any
 
-from ...core.content import Message, captured_list, captured_messages
-from ...core.values import field, fields, stored_fields
+from ...core.content import Message, captured_list
+from ...core.values import field, stored_fields
 from .. import attributes as attr
 from . import messages, models
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "developer": "system"}
 _MEDIA = {"image": "image", "image_url": "image", "audio": "audio", "input_audio": "audio", "video": "video"}
-
-
-def prompt(history: Sequence[object]) -> tuple[str, str | None]:
-    """The messages, and the system prompt that leads them. Each has the whole cap to itself."""
-    system = list(takewhile(lambda message: _role(message) == "system", history))
-    rest = islice(reversed(history), len(history) - len(system))
-    parts = [{"type": "text", "content": messages.text(message)} for message in system]
-    return captured_messages(map(_message, rest)), captured_list(parts) if parts else None
-
-
-def reply(message: object, finish_reason: str | None) -> str:
-    item = _message(message)
-    finish_reason = finish_reason or ("tool_call" if item.tool_calls else "stop")
-    return captured_messages([item._replace(role="assistant", finish_reason=finish_reason)])
-
-
-def tool_definitions(tools: Sequence[object]) -> str:
-    return captured_list(definition for tool in tools for definition in _definitions(tool))
 
 
 def documents(found: Sequence[object]) -> dict[str, Any]:
@@ -53,7 +34,7 @@ def _role(message: object) -> str:
     return _ROLES.get(role, role)
 
 
-def _message(message: object) -> Message:
+def as_message(message: object) -> Message:
     asked = (*messages.tool_calls(message), *messages.invalid_tool_calls(message))
     return Message(
         _role(message),
@@ -80,21 +61,6 @@ def _part(block: dict[str, Any]) -> dict[str, Any] | None:
         return {"type": "uri", "modality": modality, "uri": url}
     # The start of a file's bytes would show nothing, and would push the text out of the cap.
     return {"type": "text", "content": f"[{modality} left out]"}
-
-
-def _definitions(tool: object) -> Iterator[dict[str, Any]]:
-    """In OpenAI's two forms, and in Anthropic's, Gemini's and Bedrock's."""
-    read = fields(tool)
-    for each in read("function_declarations") or [read("function") or read("toolSpec") or tool]:
-        own = fields(each)
-        schema = own("parameters") or own("input_schema") or field(own("inputSchema"), "json")
-        kind = read("type") if type(read("type")) is str else "function"
-        yield {
-            "type": kind,
-            "name": own("name") or kind,
-            "description": own("description"),
-            "parameters": schema if type(schema) is dict else None,
-        }
 
 
 def _document(document: object) -> dict[str, Any]:

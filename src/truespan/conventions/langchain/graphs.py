@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.values import field
+from ...core.values import class_names, field
 
 EXECUTOR = "AgentExecutor"
 HIDDEN_TAG = "langsmith:hidden"
@@ -37,11 +37,11 @@ def has_node_tag(tags: Sequence[str]) -> bool:
 
 
 def is_executor(runnable: object) -> bool:
-    return any(cls.__name__ == EXECUTOR for cls in type(runnable).__mro__)
+    return EXECUTOR in class_names(runnable)
 
 
 def is_graph(runnable: object) -> bool:
-    return any(cls.__name__ == "PregelProtocol" for cls in type(runnable).__mro__)
+    return "PregelProtocol" in class_names(runnable)
 
 
 def is_prebuilt_loop(graph: Any) -> bool:

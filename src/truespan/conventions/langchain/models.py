@@ -11,17 +11,14 @@ from ...core.steps import Attributes
 from ...core.values import field, fields
 from .. import attributes as attr
 from ..replies import provider_name, unusable_reply
+from ..requests import PARAMETERS
 
 _NOTHING: dict[str, Any] = {}
 # The conventions' names for LangChain's standard metadata, and for the providers' own parameters.
-_STANDARD = {
-    "ls_temperature": attr.REQUEST_PREFIX + "temperature",
-    "ls_max_tokens": attr.REQUEST_PREFIX + "max_tokens",
-}
+_STANDARD = {f"ls_{name}": PARAMETERS[name] for name in ("temperature", "max_tokens")}
 _PARAMETERS = {
-    **{name: attr.REQUEST_PREFIX + name for name in ("temperature", "top_p", "top_k", "seed")},
-    **{name: attr.REQUEST_PREFIX + name for name in ("frequency_penalty", "presence_penalty")},
-    **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), _STANDARD["ls_max_tokens"]),
+    **PARAMETERS,
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), PARAMETERS["max_tokens"]),
 }
 # The blocks that are no content for a reader.
 _THOUGHTS = ("text", "thinking", "redacted_thinking", "reasoning", "reasoning_content")

@@ -20,6 +20,7 @@ from typing import Any
 from ...conventions import attributes as attr
 from ...core.answers import UNUSABLE_REPLY
 from ...core.outcomes import AGENTS, INTERRUPTED, SUCCESS, Outcome, Verdict, failure, verdict_for
+from ...core.values import class_names
 from ...runtime import ambient, observing, pauses
 from ...runtime.identity import run_attributes
 from ...runtime.scopes import StepScope
@@ -190,7 +191,7 @@ def agent_starts(_: object, args: Any, kwargs: Any) -> None:
     scope = current.get()
     if scope is not None and scope.invocation is None:
         scope.begin(kwargs["callback_context"]._invocation_context, kwargs["agent"])
-        if "RemoteA2aAgent" in observing.class_names(scope.agent):
+        if "RemoteA2aAgent" in class_names(scope.agent):
             observing.proxies.add(scope.step)
 
 

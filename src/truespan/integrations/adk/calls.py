@@ -15,9 +15,8 @@ from ...conventions.replies import unusable_reply
 from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Outcome, Verdict, failure
 from ...core.reasons import reason_from, shortened
 from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
-from ...core.values import is_a
+from ...core.values import class_names, is_a
 from ...runtime import ambient
-from ...runtime.observing import class_names
 from ...runtime.step import TrackedStep
 from . import agents
 

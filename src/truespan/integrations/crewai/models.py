@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ...conventions import attributes as attr
+from ...conventions import requests
 from ...conventions.replies import provider_name, unusable_reply
 from ...core import settings
-from ...core.content import Message, captured_list, captured_messages
+from ...core.content import Message, captured_messages
 from ...core.guard import Guard
 from ...core.outcomes import SUCCESS, Kind
 from ...core.steps import Attributes
-from ...core.values import field, is_a, text_up_to
+from ...core.values import field, fields, is_a, text_up_to
+from ...runtime import ambient
 from ...runtime.scopes import StepScope
 from ...runtime.tracker import live
 from .agents import AgentCall
 from .calls import Call, argument, is_new
-
-_PARAMETERS = ("temperature", "top_p", "max_tokens", "frequency_penalty", "presence_penalty", "seed")
 
 
 class ModelCall(Call):
     _finish_reason: str | None = None
 
     def __init__(self, model: Any, args: Any, kwargs: Any) -> None:
-        attributes: Attributes = {attr.PROVIDER: provider_name(field(model, "provider"))}
-        for name in _PARAMETERS:
-            if isinstance(value := field(model, name), (int, float)):
-                attributes[attr.REQUEST_PREFIX + name] = value
+        attributes = requests.parameters(fields(model))
+        attributes[attr.PROVIDER] = provider_name(field(model, "provider"))
         if kwargs.get("response_model"):
             attributes[attr.OUTPUT_TYPE] = "json"
-        prompt = _captured_prompt(args, kwargs, attributes) if settings.current.capture_content else None
+        prompt = _captured_prompt(args, kwargs, attributes) if ambient.keeps_content() else None
         super().__init__(live.start(Kind.MODEL, field(model, "model"), None, attributes, prompt), model)
         self._agent = kwargs.get("from_agent")
 
@@ -39,9 +37,8 @@ class ModelCall(Call):
         from crewai.types.usage_metrics import UsageMetrics
 
         step = self.step
-        if event.type == "llm_stream_chunk" and step.attribute(attr.TIME_TO_FIRST_CHUNK) is None:
-            seconds = (live.now() - step.start_ns) / 1e9
-            step.describe({attr.TIME_TO_FIRST_CHUNK: seconds, attr.REQUEST_PREFIX + "stream": True})
+        if event.type == "llm_stream_chunk":
+            step.chunk_arrived()
         if event.type != "llm_call_completed":
             return
         if reason := event.finish_reason:
@@ -60,10 +57,9 @@ class ModelCall(Call):
         calls = _tool_calls(reply) if type(reply) is list else []
         if is_a(reply, str):
             self.step.output_size = len(reply)
-        if settings.current.capture_content:
+        if self.step.keeps_content():
             text = "" if calls or reply is None else text_up_to(reply, settings.current.max_content_bytes * 2)
-            reason = self._finish_reason or ("tool_calls" if calls else "stop")
-            self.step.output = captured_messages([Message("assistant", text, calls, None, reason)])
+            self.step.set_reply(Message("assistant", text, calls), self._finish_reason)
         is_empty = reply is None or (type(reply) is str and not reply.strip())
         unusable = unusable_reply(self._finish_reason, has_content=not is_empty)
         if isinstance(self.outer, AgentCall) and self.outer.subject is self._agent:
@@ -86,23 +82,15 @@ def _message(message: Any) -> Message:
     )
 
 
-def _definitions(tools: Any) -> Iterator[dict[str, Any]]:
-    for tool in tools:
-        function = field(tool, "function") or tool
-        yield {"type": "function"} | {k: field(function, k) for k in ("name", "description", "parameters")}
-
-
 @Guard("reading a prompt")
 def _captured_prompt(args: Any, kwargs: Any, attributes: Attributes) -> str:
     if tools := argument(args, kwargs, "tools", 1):
-        attributes[attr.TOOL_DEFINITIONS] = captured_list(_definitions(tools))
+        attributes[attr.TOOL_DEFINITIONS] = requests.tool_definitions(tools)
     messages = argument(args, kwargs, "messages")
     if isinstance(messages, str):
         return captured_messages([Message("user", messages)])
-    system = _message(messages[0]) if messages and messages[0].get("role") == "system" else None
-    if system is not None:
-        attributes[attr.SYSTEM_INSTRUCTIONS] = captured_list([{"type": "text", "content": system.text}])
-    return captured_messages(map(_message, reversed(messages[system is not None :])))
+    prompt, attributes[attr.SYSTEM_INSTRUCTIONS] = requests.prompt(messages, _message)
+    return prompt
 
 
 @Guard("starting a model call")

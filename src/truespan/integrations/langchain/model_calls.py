@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...conventions import attributes as attr
+from ...conventions import requests
 from ...conventions.langchain import content, graphs, messages, models
 from ...core import settings
 from ...core.outcomes import SUCCESS, Kind
@@ -40,8 +41,8 @@ def start(
         attributes[attr.OPERATION] = attr.TEXT_COMPLETION
     input = None
     # Encoding the history is the largest cost of a call.
-    if settings.current.capture_content and not (parent is not None and parent.is_sampled_out()):
-        input, attributes[attr.SYSTEM_INSTRUCTIONS] = content.prompt(prompt)
+    if settings.current.capture_content and (parent is None or parent.keeps_content()):
+        input, attributes[attr.SYSTEM_INSTRUCTIONS] = requests.prompt(prompt, content.as_message)
         attributes[attr.TOOL_DEFINITIONS] = _definitions(graph, parameters.get("tools"))
     run.step = starter.start(Kind.MODEL, metadata.get("ls_model_name") or name, parent, attributes, input)
     run.step.is_side_call = is_side_call
@@ -60,8 +61,8 @@ def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, ex
         step.describe(models.reply_attributes(message, metadata, reason))
         if message is not None:
             step.output_size = len(text)
-            if settings.current.capture_content and not step.is_sampled_out():
-                step.output = content.reply(message, reason)
+            if step.keeps_content():
+                step.set_reply(content.as_message(message), reason)
     finally:
         step.finish(verdict)
     failures = [
@@ -95,8 +96,8 @@ def _definitions(graph: GraphRecord | None, tools: object) -> str | None:
     if not tools or type(tools) is not list:
         return None
     if graph is None:
-        return content.tool_definitions(tools)
+        return requests.tool_definitions(tools)
     known = graph.definitions
     if known is None or known[0] != tools:
-        known = graph.definitions = tools, content.tool_definitions(tools)
+        known = graph.definitions = tools, requests.tool_definitions(tools)
     return known[1]

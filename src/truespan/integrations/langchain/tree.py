@@ -174,8 +174,7 @@ class RunTree:
     def first_chunk_arrived(self, run: RunRecord) -> None:
         run.awaits_chunk = False
         if run.step is not None:
-            seconds = (self._tracker.now() - run.start_ns) / 1e9
-            run.step.describe({attr.TIME_TO_FIRST_CHUNK: seconds, attr.REQUEST_PREFIX + "stream": True})
+            run.step.chunk_arrived()
 
     def model_ended(self, run_id: Hashable, message: object, llm_output: object = None) -> None:
         run = self._runs.take(run_id)

@@ -40,7 +40,3 @@ class Call(StepScope):
 
 # By the dispatcher's span id.
 open_calls: dict[object, Call] = {}
-
-
-def class_names(value: object) -> set[str]:
-    return {cls.__name__ for cls in type(value).__mro__}

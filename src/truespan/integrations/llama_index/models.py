@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from ...conventions import attributes as attr
+from ...conventions import requests
 from ...conventions.replies import provider_name, unusable_reply
-from ...core import settings
 from ...core.content import Message, captured, captured_list, captured_messages
 from ...core.guard import Guard
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind
 from ...core.steps import Attributes
-from ...core.values import field
+from ...core.values import class_names, field, fields
 from ...runtime import ambient
 from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
 from ...spans.step import Writes
 from . import replies, workflows
-from .calls import Call, class_names, open_calls
+from .calls import Call, open_calls
 
 _CHATS = {"chat", "achat", "stream_chat", "astream_chat"}
 _COMPLETIONS = {"complete", "acomplete", "stream_complete", "astream_complete"}
@@ -30,7 +29,6 @@ _EMBEDDINGS = {
     for a in ("", "a")
     for what in ("query_embedding", "text_embedding", "text_embedding_batch")
 }
-_PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens")
 
 
 def begin(instance: Any, method: str, arguments: Any, writes: Writes) -> Call | None:
@@ -67,7 +65,7 @@ class _Retrieval(Call):
     step: TrackedStep
 
     def returned(self, nodes: Any) -> None:
-        if settings.current.capture_content:
+        if self.step.keeps_content():
             found = ({"id": n.node_id, "score": n.score, "content": n.get_content()} for n in nodes)
             self.step.describe({attr.DOCUMENTS: captured_list(found)})
         self.step.finish(SUCCESS)
@@ -85,10 +83,8 @@ class ModelCall(Call):
             attributes[attr.OPERATION] = attr.TEXT_COMPLETION
         if "stream" in method:
             attributes[attr.REQUEST_PREFIX + "stream"] = True
-        for name in _PARAMETERS:
-            if isinstance(value := field(model, name), (int, float)):
-                attributes[attr.REQUEST_PREFIX + name] = value
-        prompt = _captured_prompt(arguments, attributes) if settings.current.capture_content else None
+        attributes |= requests.parameters(fields(model))
+        prompt = _captured_prompt(arguments, attributes) if ambient.keeps_content() else None
         super().__init__(live.start(Kind.MODEL, _model_name(model), None, attributes, prompt, writes=writes))
         self._model_id, self._method, self._reply = id(model), method, replies.Reply()
         inside = workflows.current.get()
@@ -111,9 +107,8 @@ class ModelCall(Call):
     def hear(self, name: str, event: Any) -> None:
         self._has_events = True
         if name.endswith("InProgressEvent"):
-            if not self._has_chunks:
-                self._has_chunks = True
-                self.step.describe({attr.TIME_TO_FIRST_CHUNK: (live.now() - self.step.start_ns) / 1e9})
+            self._has_chunks = True
+            self.step.chunk_arrived()
             self._reply.read(event.response)
         elif self._is_streaming and (name == "ExceptionEvent" or name.endswith("EndEvent")):
             self._is_streaming = False
@@ -131,9 +126,8 @@ class ModelCall(Call):
         message = field(response, "message")
         said = replies.message(message) if message else Message("assistant", field(response, "text") or "")
         step.output_size = len(said.text)
-        if settings.current.capture_content:
-            reason = reply.finish_reason or ("tool_calls" if said.tool_calls else "stop")
-            step.output = captured_messages([said._replace(finish_reason=reason)])
+        if step.keeps_content():
+            step.set_reply(said, reply.finish_reason)
         if attr.INPUT_TOKENS in reply.attributes and (outer := step.owner()) and outer.kind is Kind.MODEL:
             outer.has_tokens_beneath = True  # a model that wraps another returns the same reply
         has_content = bool(said.text or said.tool_calls)
@@ -171,25 +165,13 @@ def _provider(model: object) -> str | None:
     return None
 
 
-def _definitions(tools: Any) -> Iterator[dict[str, Any]]:
-    for tool in tools:
-        about = field(tool, "function") or field(tool, "metadata") or tool
-        schema = field(about, "parameters") or field(about, "input_schema")
-        yield {
-            "type": "function",
-            "name": field(about, "name"),
-            "description": field(about, "description"),
-            "parameters": schema,
-        }
-
-
 @Guard("reading a prompt")
 def _captured_prompt(arguments: Any, attributes: Attributes) -> str:
     if tools := arguments.get("tools") or arguments.get("kwargs", {}).get("tools"):
-        attributes[attr.TOOL_DEFINITIONS] = captured_list(_definitions(tools))
+        attributes[attr.TOOL_DEFINITIONS] = requests.tool_definitions(
+            field(t, "metadata") or t for t in tools
+        )
     if not (messages := arguments.get("messages")):
         return captured_messages([Message("user", arguments.get("prompt") or "")])
-    system = replies.message(messages[0]) if messages[0].role == "system" else None
-    if system is not None:
-        attributes[attr.SYSTEM_INSTRUCTIONS] = captured_list([{"type": "text", "content": system.text}])
-    return captured_messages(map(replies.message, reversed(messages[system is not None :])))
+    prompt, attributes[attr.SYSTEM_INSTRUCTIONS] = requests.prompt(messages, replies.message)
+    return prompt

@@ -17,13 +17,13 @@ from ...core.answers import BUDGET_EXHAUSTED
 from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNEXPLAINED, Kind, Outcome, Verdict, failure, verdict_for
 from ...core.results import TOOL_ERROR, verdict_of_result
-from ...core.values import field, is_a
+from ...core.values import class_names, field, is_a
 from ...runtime import ambient, pauses
 from ...runtime.identity import run_attributes
 from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
 from ...spans.step import Writes
-from .calls import Call, class_names
+from .calls import Call
 
 
 class Run(Call):

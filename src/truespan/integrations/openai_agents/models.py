@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
@@ -13,8 +12,7 @@ from agents import ModelBehaviorError
 
 from ...conventions import attributes as attr
 from ...conventions.replies import unusable_reply
-from ...core import settings
-from ...core.content import Message, captured_messages
+from ...core.content import Message
 from ...core.guard import Guard
 from ...core.outcomes import SUCCESS, Kind, Outcome, Verdict, failure, verdict_for
 from ...core.values import field
@@ -87,11 +85,10 @@ class ModelCall(SdkCall):
         if output := field(response, "output"):
             text = "".join(map(items.text, output))
             self.step.output_size = len(text)
-            if settings.current.capture_content:
+            if self.step.keeps_content():
                 calls = [call for message in items.for_capture(output) for call in message.tool_calls]
-                reason = self.finish_reason or ("tool_calls" if calls else "stop")
-                reply = Message("assistant", text, calls, None, reason, [*items.reasoning(output)])
-                self.step.output = captured_messages([reply])
+                reply = Message("assistant", text, calls, parts=[*items.reasoning(output)])
+                self.step.set_reply(reply, self.finish_reason or ("tool_calls" if calls else None))
         self.finish(self._unusable() or verdict)
         tools.infer_hosted_failures(self._run, output or ())
 
@@ -139,7 +136,6 @@ class ModelStream(ModelCall):
 
     def __init__(self, run: Run, attempt: Callable[[], Any]) -> None:
         super().__init__(run, attempt)
-        self._began: float | None = time.perf_counter()
         self.step.describe({f"{attr.REQUEST_PREFIX}stream": True})
 
     def __aiter__(self) -> ModelStream:
@@ -176,9 +172,7 @@ class ModelStream(ModelCall):
 
     @_reading
     def yielded(self, item: Any) -> None:
-        if self._began is not None:
-            self.step.describe({attr.TIME_TO_FIRST_CHUNK: round(time.perf_counter() - self._began, 4)})
-            self._began = None
+        self.step.chunk_arrived()
         kind, response = field(item, "type"), field(item, "response")
         if kind == "response.completed":
             self._last = response, SUCCESS

@@ -7,18 +7,17 @@ from typing import Any
 
 from ...conventions import attributes as attr
 from ...conventions.replies import provider_name
-from ...core import settings
+from ...conventions.requests import instructions, parameters
 from ...core.content import captured_list, captured_messages
 from ...core.steps import Attributes
-from ...core.values import field
-from ...runtime.observing import class_names
+from ...core.values import class_names, field
+from ...runtime import ambient
 from . import items
 from .runs import current_run
 
 _OPENAI_MODELS = {"OpenAIResponsesModel", "OpenAIChatCompletionsModel"}
 # These take a name such as `anthropic/claude-sonnet-4`.
 _ROUTING_MODELS = {"LitellmModel", "AnyLLMModel"}
-_PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "frequency_penalty", "presence_penalty", "seed")
 
 
 def model_chosen(model: object, _: object, args: Any, _kwargs: object) -> None:
@@ -43,7 +42,7 @@ def model_chosen(model: object, _: object, args: Any, _kwargs: object) -> None:
 
 def prompt_made(prompt: object, *_: object) -> None:
     if (run := current_run()) is not None:
-        run.prompt = prompt if settings.current.capture_content else None
+        run.prompt = prompt if ambient.keeps_content() else None
 
 
 def captured_prompt(prompt: Any) -> str | None:
@@ -58,17 +57,11 @@ def attributes_of(attempt: Callable[[], Any], prompt: Any) -> Attributes:
         for name in ("model_settings", "output_schema", "all_tools", "handoffs")
     )
     extra = field(model_settings, "extra_args") or {}
-    attributes: Attributes = {}
-    for name in _PARAMETERS:
-        value = extra.get(name, field(model_settings, name))
-        if isinstance(value, (int, float)):
-            attributes[attr.REQUEST_PREFIX + name] = value
+    attributes = parameters(lambda name: extra.get(name, field(model_settings, name)))
     if schema is not None and not schema.is_plain_text():
         attributes[attr.OUTPUT_TYPE] = "json"
     if prompt is not None and prompt.instructions:
-        attributes[attr.SYSTEM_INSTRUCTIONS] = captured_list(
-            [{"type": "text", "content": prompt.instructions}]
-        )
+        attributes[attr.SYSTEM_INSTRUCTIONS] = instructions([prompt.instructions])
     if prompt is not None and (tools or handoffs):
         attributes[attr.TOOL_DEFINITIONS] = captured_list(_definitions(tools or (), handoffs or ()))
     return attributes
