@@ -115,9 +115,6 @@ def _is_the_peers_fault(name, scenario, langgraph):
     peer = name.removesuffix(WITH_TRUESPAN)
     if peer not in PEERS:
         return False
-    # OTel GenAI has no span for a nested graph, so the journal has none to recover.
-    if (peer, scenario) == ("otel-genai", "sigkill"):
-        return True
     # Traceloop loses the mended call in an async run, so that run really ends with no answer.
     if (peer, scenario) == ("traceloop", "middleware_mends_a_tool_call"):
         return not langgraph[name][scenario]["modes"]["invoke"]

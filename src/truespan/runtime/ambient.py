@@ -19,10 +19,10 @@ from opentelemetry.context import Context
 
 from ..conventions.dialects import ROLE_KEYS
 from ..core import settings
-from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Verdict
+from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Verdict
 from ..core.steps import Listener
 from ..spans import sdk
-from ..spans.step import LISTS, TAG
+from ..spans.step import JOURNALS, LISTS, TAG
 from .step import TrackedStep
 
 # The keys under which the running step and the current span ride in a context.
@@ -79,6 +79,9 @@ def standing_for(step: TrackedStep | None) -> Iterator[Claim]:
         yield made
     finally:
         restore(token)
+        if step is not None and step.kind is Kind.DELEGATION and not (step.span or step.foreign):
+            for journal in list(JOURNALS):
+                journal.on_spanless(step)
 
 
 def as_the_reader_sees(verdict: Verdict) -> Verdict:

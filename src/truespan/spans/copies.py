@@ -54,6 +54,12 @@ def copy_of(span: ReadableSpan, **changes: Any) -> ReadableSpan:
     return copy
 
 
+def child_context(parent: SpanContext) -> SpanContext:
+    """For a span that no tracer makes."""
+    span_id = _ids.randrange(1, 2**64)
+    return SpanContext(parent.trace_id, span_id, False, parent.trace_flags, parent.trace_state)
+
+
 def late_record(span: ReadableSpan, verdict: Verdict) -> ReadableSpan:
     """The owner's end of a span whose forced copy has gone out, as a record with an id of its own."""
     forced = span.context
@@ -61,9 +67,7 @@ def late_record(span: ReadableSpan, verdict: Verdict) -> ReadableSpan:
     return copy_of(
         span,
         name=ending.LATE_RESULT_NAME,
-        context=SpanContext(
-            forced.trace_id, _ids.randrange(1, 2**64), False, forced.trace_flags, forced.trace_state
-        ),
+        context=child_context(forced),
         parent=forced,
         attributes={**attributes, **ending.late_result_attributes(span.name, verdict)},
         events=(),

@@ -15,6 +15,8 @@ from ..core.steps import Step
 TAG = "_truespan"
 # Each processor's list of open spans. A span that had nothing to do with agents as it started has no tag.
 LISTS: weakref.WeakSet[Any] = weakref.WeakSet()
+# The journals, which must hear of a delegation that got no span.
+JOURNALS: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Writes(Enum):

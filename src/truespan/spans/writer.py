@@ -23,6 +23,18 @@ _IDENTITIES = {
 }
 
 
+def name_and_attributes(step: SpanStep) -> tuple[str, dict[str, Any]]:
+    """What a step's span starts with."""
+    names = attr.BY_KIND[step.kind]
+    attributes: dict[str, Any] = {**_IDENTITIES[step.kind], names.name: step.name}
+    if step.caller is not None and step.kind not in AGENTS:
+        attributes[attr.AGENT_NAME] = step.caller
+    attributes.update(cleaned(step.start_attributes))
+    if step.input is not None:
+        attributes.update(input_attributes(step))
+    return f"{attributes.get(attr.OPERATION, names.operation)} {step.name}", attributes
+
+
 class SpanWriter:
     def __init__(self, provider: TracerProvider | None) -> None:
         self.use(provider)
@@ -46,14 +58,7 @@ class SpanWriter:
 
     def start_span(self, step: SpanStep) -> None:
         context, step.context = step.context, None
-        names = attr.BY_KIND[step.kind]
-        attributes: dict[str, Any] = {**_IDENTITIES[step.kind], names.name: step.name}
-        if step.caller is not None and step.kind not in AGENTS:
-            attributes[attr.AGENT_NAME] = step.caller
-        attributes.update(cleaned(step.start_attributes))
-        if step.input is not None:
-            attributes.update(input_attributes(step))
-        name = f"{attributes.get(attr.OPERATION, names.operation)} {step.name}"
+        name, attributes = name_and_attributes(step)
         is_remote = step.kind is Kind.MODEL or attr.SERVER_ADDRESS in attributes
         try:
             span = self.tracer.start_span(

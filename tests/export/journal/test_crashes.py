@@ -298,3 +298,26 @@ with truespan.run("lead"):
 
     assert counts(tmp_path / "out.jsonl") == {"lead": ("1", "1", True), "worker": ("0", "0", None)}
     assert "journal.above" not in (tmp_path / "out.jsonl").read_text()
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_delegation_that_a_peer_gave_no_span_comes_back_only_if_it_died(tmp_path, has_ended):
+    source = f"""
+from truespan.runtime import ambient, tracker
+from truespan.spans.step import Writes
+with truespan.run("lead"):
+    step = tracker.live.start(None, "researcher", writes=Writes.IF_FAILED)
+    for _ in range(2):
+        with ambient.standing_for(step):
+            pass
+    if {has_ended}:
+        step.returned()
+    die()
+"""
+    crash(tmp_path, CONFIGURE + source)
+    recover(tmp_path)
+
+    names = [span["name"] for span in spans_in_file(tmp_path / "out.jsonl")]
+    assert names == [NOTICE, *["invoke_agent researcher"] * (not has_ended), "invoke_agent lead"]
+    lead = by_name(tmp_path / "out.jsonl")["invoke_agent lead"]
+    assert int(lead["attributes"]["truespan.failed_delegations"]) == (not has_ended)

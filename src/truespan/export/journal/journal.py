@@ -22,13 +22,14 @@ from ...core.forks import after_fork
 from ...core.outcomes import AGENTS, FAILURES, Kind
 from ...spans.redaction import redacted_attributes, redacted_span
 from ...spans.sdk import attributes_of, plain_fields
-from ...spans.step import TAG, SpanStep
+from ...spans.step import JOURNALS, TAG, SpanStep
 from ..sender import Sender
 from ..trimming import MAX_SPAN_BYTES, fitted
 from . import records
 from .log import Log
 from .records import END, START
 from .recovery import BackgroundRecovery
+from .stand_ins import StandIn
 
 HEARTBEAT_SECONDS = 1.0
 
@@ -54,6 +55,7 @@ class Journal(SpanProcessor):
         self._reset()
         after_fork(self._reset)
         self._begin()
+        JOURNALS.add(self)
 
     def _reset(self) -> None:
         """A forked child gets a file of its own, but only once it has a span."""
@@ -89,6 +91,14 @@ class Journal(SpanProcessor):
                     self._wake()
         except Exception as error:
             guard.internal_error("the journal", error)
+
+    @guard.Guard("the journal")
+    def on_spanless(self, step: SpanStep) -> None:
+        if self._closed or not step.is_counted or any(type(each) is StandIn for each in step.listeners):
+            return
+        key = next((key for _, key in self._open_above(step)), 0)
+        if (reference := self._open.get(key)) and (parent := reference()) is not None:
+            StandIn(self, step, parent).started(step)
 
     def on_held(self, span: ReadableSpan) -> None:
         """Store the end of a span that waits for its verdict, or a kill would recover it as one that died."""
