@@ -102,3 +102,10 @@ def test_text_that_was_encoded_very_often_costs_few_calls_of_the_hook(use):
     redacted(nested)
 
     assert len(calls) < 200
+
+
+def test_a_short_text_with_long_escapes_is_cut_to_fit(use):
+    for cap in range(100, 160):
+        use(max_content_bytes=cap)
+        (item,) = decoded(content.captured_list([{f"k{number}": "\x01\x01" for number in range(8)}]), cap)
+        assert len(item) == 8 or item == {"truncated": True}

@@ -229,10 +229,11 @@ def _cut(key: str, value: object, longest: int) -> object:
     if _is_schema(key, value):
         return _NO_SCHEMA
     text, room = value if isinstance(value, str) else encoded, longest - len('""')
-    # Escapes take room too.
-    while (size := _size(_json(cut := capped(text, room)))) > longest:
-        room = max(min(room - 1, room * longest // size), _size(ELLIPSIS))
-    return cut
+    while room > _size(ELLIPSIS):
+        if (size := _size(_json(cut := capped(text, room)))) <= longest:
+            return cut
+        room = min(room - 1, room * longest // size)  # escapes take room too
+    return ELLIPSIS
 
 
 def _is_schema(key: str, value: object) -> bool:
