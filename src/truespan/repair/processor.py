@@ -104,7 +104,7 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
         return not (context and STEP in context) and claim.get() is None
 
     @_guard
-    def _start(self, span: Span, context: Context | None) -> None:
+    def _list_start(self, span: Span, context: Context | None) -> None:
         scope = scope_of(span)
         if scope != attr.SCOPE and dialect_of(scope).role is None and len(self._plain_scopes) < _MAX_SCOPES:
             self._plain_scopes.add(scope)
@@ -115,7 +115,7 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
         self._open[span.context.span_id] = span
 
     @_guard
-    def _end(self, span: ReadableSpan, live: Span | None) -> bool:
+    def _settle_end(self, span: ReadableSpan, live: Span | None) -> bool:
         """Settle a span's end. True if the span goes on through the outlet, and not as it is."""
         if live is None and (live := self._open.pop(span.context.span_id, None)) is None:
             return self._outlet.takes_unlisted(span)

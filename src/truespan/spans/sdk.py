@@ -47,7 +47,7 @@ class ListingProcessor(SpanProcessor):
     """Lists open spans, and passes on the plain ones: those with no role or error, and under no tagged span.
 
     This runs twice for every span in the process, and may add 10% to its cost. Through the SDK's public
-    properties it adds 13%. Any other span goes to the subclass, whose methods never raise.
+    properties it adds over 12%. Any other span goes to the subclass, whose methods never raise.
     """
 
     _downstream: Any
@@ -74,10 +74,10 @@ class ListingProcessor(SpanProcessor):
     def _is_outside_steps(self, context: Context | None) -> bool: ...
 
     @abstractmethod
-    def _start(self, span: Any, context: Context | None) -> object: ...
+    def _list_start(self, span: Any, context: Context | None) -> object: ...
 
     @abstractmethod
-    def _end(self, span: Any, live: Any) -> bool | None: ...
+    def _settle_end(self, span: Any, live: Any) -> bool | None: ...
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         spans = self._open
@@ -97,9 +97,9 @@ class ListingProcessor(SpanProcessor):
             ):
                 spans[span._context[1]] = span
             else:
-                self._start(span, parent_context)
+                self._list_start(span, parent_context)
         except Exception:
-            self._start(span, parent_context)
+            self._list_start(span, parent_context)
         if self._downstream is not None:
             try:
                 self._downstream.on_start(span, parent_context)
@@ -113,7 +113,7 @@ class ListingProcessor(SpanProcessor):
                 live = self._open.pop(span._context[1])
         except Exception:  # it is not listed, or is a copy
             pass
-        if (live is None or hasattr(live, TAG)) and self._end(span, live):
+        if (live is None or hasattr(live, TAG)) and self._settle_end(span, live):
             return
         if self._downstream is not None:
             try:
