@@ -1,6 +1,7 @@
 """The application sees the same events with truespan as without."""
 
 import asyncio
+import gc
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler, CallbackManagerForLLMRun
@@ -148,3 +149,17 @@ def test_a_later_patch_of_the_run_manager_sees_every_token(traces, monkeypatch):
         stream("sync", [])
 
     assert "".join(heard) == "fine"
+
+
+def test_a_model_that_keeps_the_token_method_does_not_pile_up_managers(traces):
+    def managers():
+        return sum(type(each) is CallbackManagerForLLMRun for each in gc.get_objects())
+
+    class Keeper(FakeListLLM):
+        def _call(self, prompt, stop=None, run_manager=None, **kwargs):
+            send, before = run_manager.on_llm_new_token, managers()
+            for token in "many tokens":
+                send(token)
+            return str(managers() - before)
+
+    assert int(Keeper(responses=[]).invoke("Well?")) <= 1

@@ -22,6 +22,8 @@ def around_token(function: Any, manager: Any, args: Any, kwargs: Any) -> Any:
 
 def _leave(function: Any, manager: Any) -> None:
     """A run manager serves one call. Its later tokens go to a copy of it that has only the other handlers."""
+    if "on_llm_new_token" in vars(manager):
+        return  # the model took the method before its first token, and goes on calling that
     original = getattr(function, "__func__", function)
     outermost = type(manager).on_llm_new_token
     if getattr(outermost, "__wrapped__", outermost) is not original:
