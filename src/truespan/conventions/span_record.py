@@ -62,6 +62,6 @@ def scope_of(span: ReadableSpan) -> str:
 
 
 def attributes_copied(span: ReadableSpan) -> dict[str, Any]:
-    """`dict(span.attributes)` makes a call for each key."""
-    attributes: Any = span.attributes
+    """`dict(span.attributes)` makes a call for each key. A span that does not record has none."""
+    attributes: Any = getattr(span, "attributes", None)
     return {} if attributes is None else attributes.copy()

@@ -17,12 +17,11 @@ from opentelemetry.context import Context
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import ROLE_KEYS, Role, dialect_of, role_of
-from ..conventions.span_record import scope_of
+from ..conventions.span_record import attributes_copied, scope_of
 from ..core.forks import ForkSafeLock
 from ..core.hooks import inside_hook
 from ..runtime import ambient
 from ..runtime.step import TrackedStep
-from ..spans import sdk
 from ..spans.step import LISTS, TAG
 from . import recognition
 from .observed import ObservedSpan
@@ -74,7 +73,7 @@ class OpenSpans:
         for span in list(islice(reversed(self.by_id.values()), _MAX_GLANCE)):
             if span.start_time < failed.start_time:
                 break
-            if not hasattr(span, TAG) and attr.KIND in sdk.attributes_of(span):
+            if not hasattr(span, TAG) and attr.KIND in attributes_copied(span):
                 return True
         return False
 
@@ -103,7 +102,7 @@ class OpenSpans:
     def _above(self, span: Any, current: Any) -> OpenSpan | None:
         parent = span.parent
         # An MCP server in this process takes its parent from the request, as any other does.
-        if parent is None or (parent.is_remote and "mcp.method.name" not in sdk.attributes_of(span)):
+        if parent is None or (parent.is_remote and "mcp.method.name" not in attributes_copied(span)):
             return None
         if (live := self.by_id.get(parent.span_id)) is not None:
             return self.entry_of(live)
@@ -174,13 +173,13 @@ class OpenSpan:
         self.in_flight = sys.exc_info()[1]
         if (claim := ambient.claim.get()) is not None:
             self._observe(None, claim)
-        elif dialect_of(scope).role or not ROLE_KEYS.isdisjoint(sdk.attributes_of(self.span)):
+        elif dialect_of(scope).role or not ROLE_KEYS.isdisjoint(attributes_copied(self.span)):
             self.recognise()
 
     def recognise(self, *, is_ending: bool = False) -> TrackedStep | None:
         """The span's step, which begins now if the span has only just said what it is."""
         if self.may_be_step and self.observed is None and (span := self.span) is not None:
-            role = role_of(sdk.attributes_of(span), scope_of(span), span.name)
+            role = role_of(attributes_copied(span), scope_of(span), span.name)
             # Children on several threads, and the span's own end, can all ask at once.
             if role is not None and self._recognising.acquire(timeout=_RECOGNITION_SECONDS):
                 try:

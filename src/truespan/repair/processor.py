@@ -15,7 +15,7 @@ from opentelemetry.trace import StatusCode
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import ROLE_KEYS, dialect_of
-from ..conventions.span_record import scope_of, statement_of
+from ..conventions.span_record import attributes_copied, scope_of, statement_of
 from ..conventions.verdicts import stated_verdict
 from ..core import guard, timer
 from ..core.forks import after_fork
@@ -23,7 +23,7 @@ from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
 from ..core.outcomes import AGENTS, ForcedEnd, Kind, Verdict, inherited, lost
 from ..runtime.ambient import CONTEXT, STEP, claim
 from ..spans import sdk
-from ..spans.sdk import attributes_of, downstream_guard
+from ..spans.sdk import downstream_guard
 from ..spans.step import TAG
 from . import forced_ends
 from .observed import ObservedSpan
@@ -108,7 +108,7 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
         scope = scope_of(span)
         if scope != attr.SCOPE and dialect_of(scope).role is None and len(self._plain_scopes) < _MAX_SCOPES:
             self._plain_scopes.add(scope)
-        if scope == attr.SCOPE and attributes_of(span).get(attr.KIND) in _LEAVES:
+        if scope == attr.SCOPE and attributes_copied(span).get(attr.KIND) in _LEAVES:
             setattr(span, TAG, getattr(span, TAG, None) or Leaf())
         else:
             self._index.add(span, CONTEXT.get() if context is None else context, scope)
@@ -124,7 +124,7 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
             return False
         if entry is None:
             has_failed = span.status.status_code is StatusCode.ERROR
-            if ROLE_KEYS.isdisjoint(attributes_of(span)) and not (
+            if ROLE_KEYS.isdisjoint(attributes_copied(span)) and not (
                 has_failed and self._index.may_hide_delegation(span)
             ):
                 return False

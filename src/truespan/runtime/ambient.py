@@ -18,10 +18,10 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from ..conventions.dialects import ROLE_KEYS
+from ..conventions.span_record import attributes_copied
 from ..core import settings
 from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Verdict
 from ..core.steps import Listener
-from ..spans import sdk
 from ..spans.step import JOURNALS, LISTS, TAG
 from .step import TrackedStep
 
@@ -115,7 +115,7 @@ def keeps_content() -> bool:
 def step_of(span: Any) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
     tag = getattr(span, TAG, None)
-    if tag is None and span is not None and not ROLE_KEYS.isdisjoint(sdk.attributes_of(span)):
+    if tag is None and span is not None and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
         tag = tag_of(span)
     return None if tag is None else tag.nearest_step()
 

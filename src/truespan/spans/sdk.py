@@ -35,14 +35,6 @@ def _moved(what: str) -> None:
     guard.warn_once("truespan: this version of the OpenTelemetry SDK does not let us %s", what)
 
 
-def attributes_of(span: Any) -> Mapping[str, Any]:
-    """A span's attributes, to read at once and not to keep. `span.attributes` makes a call for each key."""
-    try:
-        return span._attributes._dict  # type: ignore[no-any-return]
-    except AttributeError:  # a copy holds a plain dict
-        return getattr(span, "attributes", None) or {}
-
-
 class ListingProcessor(SpanProcessor):
     """Lists open spans, and passes on the plain ones: those with no role or error, and under no tagged span.
 

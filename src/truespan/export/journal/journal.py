@@ -17,11 +17,12 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import StatusCode
 
 from ...conventions import attributes as attr
+from ...conventions.span_record import attributes_copied
 from ...core import guard, settings, timer
 from ...core.forks import after_fork
 from ...core.outcomes import AGENTS, FAILURES, Kind
 from ...spans.redaction import redacted_attributes, redacted_span
-from ...spans.sdk import attributes_of, plain_fields
+from ...spans.sdk import plain_fields
 from ...spans.step import JOURNALS, TAG, SpanStep
 from ..sender import Sender
 from ..trimming import MAX_SPAN_BYTES, fitted
@@ -114,7 +115,7 @@ class Journal(SpanProcessor):
             if fields := plain_fields(span, END, self._cached):
                 key, attributes, is_error = fields[_SPAN_ID], fields[_ATTRIBUTES], False
             else:
-                key, attributes = span.context.span_id, attributes_of(span)
+                key, attributes = span.context.span_id, attributes_copied(span)
                 is_error = span.status.status_code is StatusCode.ERROR
             line = self._line(END, span, None, fields) if acknowledgers else b""
             started = self._open.pop(key, None)
@@ -203,7 +204,7 @@ class Journal(SpanProcessor):
         """What the ledger knows of an open span's step, and the span would say only at its end."""
         step = _step_of(span)
         if step is None:  # a span of ours gets its step just after it starts
-            return _NO_FAILURES if attributes_of(span).get(attr.KIND) in _AGENTS else None
+            return _NO_FAILURES if attributes_copied(span).get(attr.KIND) in _AGENTS else None
         if not step.is_counted or step.kind is Kind.PLUMBING:
             return None
         known: dict[str, Any] = {attr.KIND: step.kind.value}
@@ -276,7 +277,7 @@ class Journal(SpanProcessor):
         if span is None or span.end_time is not None:
             return
         known = self._known(span)
-        state = span.name, len(attributes_of(span)), len(span.events), known
+        state = span.name, len(attributes_copied(span)), len(span.events), known
         if self._refreshed.get(key) == state:
             return
         try:

@@ -19,9 +19,9 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
 
+from ...conventions.span_record import attributes_copied
 from ...core.text import printable
 from ...spans.copies import copy_of
-from ...spans.sdk import attributes_of
 
 VERSION = 1
 HEADER = b"truespan-journal %d\n" % VERSION
@@ -86,7 +86,7 @@ def span_line(tag: str, span: ReadableSpan, origin: int, known: Mapping[str, Any
         span.kind.value,
         span.start_time,
         span.end_time,
-        {**attributes_of(span), **(known or {})},
+        {**attributes_copied(span), **(known or {})},
         context.trace_flags,
         # The record of a plain span stops here.
         status.status_code.value,
