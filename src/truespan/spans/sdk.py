@@ -39,7 +39,7 @@ class ListingProcessor(SpanProcessor):
     """Lists open spans, and passes on the plain ones: those with no role or error, and under no tagged span.
 
     This runs twice for every span in the process, and may add 10% to its cost. Through the SDK's public
-    properties it adds over 12%. Any other span goes to the subclass, whose methods never raise.
+    properties it adds about 15%. Any other span goes to the subclass, whose methods never raise.
     """
 
     _downstream: Any
