@@ -26,7 +26,7 @@ from tests.support.processes import spans_in_file
 from tests.support.receiver import Receiver, attributes_of
 from truespan import DelegationSpanProcessor, cli
 from truespan.export.journal.journal import Journal
-from truespan.export.sender import BATCH, Outlet
+from truespan.export.sender import BATCH, FunctionExporter
 from truespan.setup.delivery import Delivery
 
 
@@ -258,7 +258,7 @@ def cost(size, folder, seed):
 
     journal, journalled = Unsent(str(folder), list), Delivery({})
     journalled.use_journal(journal)
-    batches = BatchSpanProcessor(Outlet(lambda spans: None))
+    batches = BatchSpanProcessor(FunctionExporter(lambda spans: None))
 
     def provider_with(*processors):
         provider = TracerProvider(shutdown_on_exit=False)
