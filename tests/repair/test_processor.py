@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 
 import pytest
 from opentelemetry import trace
@@ -222,6 +223,44 @@ def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_toge
     fail(run)
 
     assert pipeline.names == ["tool", "run"] and outcome(pipeline.spans["tool"]) == "error"
+
+
+@pytest.mark.parametrize("depth", [1, 3, 100])
+def test_a_failed_request_ends_a_delegation_behind_plain_spans_that_have_ended(pipeline, depth):
+    pipeline.start("earlier").end()
+    request = pipeline.start("request")
+    span = pipeline.start("work", None, request)
+    for _ in range(depth):
+        span, parent = pipeline.start("work", None, span), span
+        parent.end()
+    pipeline.start("researcher", DELEGATION, span)
+    fail(request)
+
+    assert outcome(pipeline.spans["researcher"]) == "error"
+
+
+def test_a_failure_with_no_error_status_ends_the_steps_that_said_what_they_are_late(pipeline):
+    pipeline.start("earlier").end()
+    run = pipeline.start("run")
+    pipeline.start("researcher", None, run).set_attributes(DELEGATION)
+    run.set_attributes(RUN | {"error.type": "Timeout"})
+    run.end()
+
+    assert outcome(pipeline.spans["researcher"]) == "error"
+    assert pipeline.spans["run"].attributes["truespan.failed_delegations"] == 1
+
+
+def test_a_job_that_starts_its_own_next_run_does_not_keep_every_run(pipeline):
+    span, runs = pipeline.start("earlier"), weakref.WeakSet()
+    span.end()
+    span = pipeline.start("job")
+    for _ in range(500):
+        span, parent = pipeline.start("job", None, span), span
+        parent.end()
+        runs.add(span)
+    gc.collect()
+
+    assert len(runs) < 100
 
 
 def test_plain_spans_are_only_listed(pipeline):

@@ -22,6 +22,7 @@ from ..core.forks import ForkSafeLock
 from ..core.hooks import inside_hook
 from ..runtime import ambient
 from ..runtime.step import TrackedStep
+from ..spans.sdk import listed_parent
 from ..spans.step import LISTS, TAG
 from . import recognition
 from .observed import ObservedSpan
@@ -57,10 +58,10 @@ class OpenSpans:
         else:
             entry.begin(scope)
 
-    def entry_of(self, span: Any, parent: OpenSpan | None = None) -> OpenSpan:
+    def entry_of(self, span: Any) -> OpenSpan:
         """A listed span's entry, which it gets now if it had no need of one."""
         if type(getattr(span, TAG, None)) is not OpenSpan:
-            outlets, parent = _outlets_of(span) or (self.outlet,), parent or self._above(span, None)
+            outlets, parent = _outlets_of(span) or (self.outlet,), self._above(span, listed_parent(span))
             with _lock.held:
                 if (tag := getattr(span, TAG, None)) is None:
                     OpenSpan(span, Context(), outlets, parent).may_lack_children = True
@@ -69,16 +70,16 @@ class OpenSpans:
         return getattr(span, TAG)  # type: ignore[no-any-return]
 
     def may_hide_delegation(self, failed: Any) -> bool:
-        """Whether a span that started after this plain one has since said that it is a delegation."""
+        """Whether a span that started after this plain one has since said that it is a step."""
         for span in list(islice(reversed(self.by_id.values()), _MAX_GLANCE)):
             if span.start_time < failed.start_time:
                 break
-            if not hasattr(span, TAG) and attr.KIND in attributes_copied(span):
+            if not hasattr(span, TAG) and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
                 return True
         return False
 
-    def find_children(self, ended: OpenSpan, key: int) -> None:
-        """Give entries to the spans beneath one, with this id, that had none when they started.
+    def find_children(self) -> None:
+        """Give entries to the spans that had none when they started, so that their ancestors know of them.
 
         Every span since the last search gets one, so that each is looked at once however many fail.
         """
@@ -87,11 +88,7 @@ class OpenSpans:
             if getattr(getattr(span, TAG, None), "was_searched", False):
                 break
             newer.append(span)
-        entries = [
-            self.entry_of(span, ended if span.parent is not None and span.parent.span_id == key else None)
-            for span in reversed(newer)
-        ]
-        for entry in entries:
+        for entry in [self.entry_of(span) for span in reversed(newer)]:
             entry.was_searched, entry.may_lack_children = True, False
 
     def entries(self, started_before_ns: float = math.inf) -> list[OpenSpan]:
@@ -108,7 +105,7 @@ class OpenSpans:
             return self.entry_of(live)
         # Work can start under a span that has already ended, and still belongs to that span's run.
         if not hasattr(current, TAG):
-            return self._above(current, None) if hasattr(current, "parent") else None
+            return self._above(current, listed_parent(current)) if hasattr(current, "parent") else None
         is_ended_leaf = type(getattr(current, TAG)) is Leaf and current.end_time is not None
         entry = self.entry_of(current)
         if is_ended_leaf:

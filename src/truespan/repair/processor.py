@@ -131,8 +131,6 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
             entry = self._index.entry_of(live)
         if entry.may_be_step and entry.observed is None:
             entry.recognise(is_ending=True)
-        if entry.may_lack_children and (not span.status.is_ok or exc_info()[1]):
-            self._index.find_children(entry, span.context.span_id)
         if entry.observed is None:
             self._other_ended(entry, span)
             return False
@@ -142,6 +140,8 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
     def _other_ended(self, entry: OpenSpan, span: ReadableSpan) -> None:
         """A plain span, or one of ours."""
         try:
+            if entry.may_lack_children and (not span.status.is_ok or exc_info()[1]):
+                self._index.find_children()
             if entry.children:
                 verdict = stated_verdict(statement_of(span)) if entry.step is None else entry.step.verdict
                 self._run(entry, partial(forced_ends.end_beneath, entry, verdict, span.end_time))
@@ -152,6 +152,8 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
     def _observed_ended(self, entry: OpenSpan, observed: ObservedSpan, span: ReadableSpan) -> None:
         try:
             verdict = observed.read(span, self._outlet)
+            if entry.may_lack_children and _ends_children(verdict or observed.step.verdict):
+                self._index.find_children()
             self._run(entry, partial(_finish, entry, observed, verdict, span.end_time))
         finally:
             entry.close()
@@ -210,10 +212,14 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
             self._sweep_later()
 
 
+def _ends_children(verdict: Verdict | None) -> bool:
+    return verdict is not None and inherited(verdict) is not None
+
+
 def _finish(entry: OpenSpan, observed: ObservedSpan, verdict: Verdict | None, time_ns: int | None) -> None:
     """End an observed span's step, if the span has the verdict, and what must end with it."""
     step = observed.step
-    if (ending := verdict or step.verdict) is not None and inherited(ending) is not None:
+    if _ends_children(verdict or step.verdict):
         for each in entry.beneath():
             each.recognise()
     if verdict is not None:

@@ -29,6 +29,8 @@ _has_no_role = ROLE_KEYS.isdisjoint
 _UNSET, _ERROR = StatusCode.UNSET, StatusCode.ERROR
 # Stands for a parent that has ended, which may have been in a step.
 _ENDED = SimpleNamespace(**{TAG: None})
+# A plain span keeps its parent alive, so a job that starts its own next run would keep every run.
+_MAX_DEPTH = 64
 
 
 def _moved(what: str) -> None:
@@ -78,15 +80,22 @@ class ListingProcessor(SpanProcessor):
         try:
             # A context is a tuple: the trace id, the span id, whether it is remote, the flags and the state.
             parent = span._parent
-            if (
+            if not (
                 span._instrumentation_scope._name in self._plain_scopes
                 and _has_no_role(span._attributes._dict)
                 and _exception_in_flight() is None
-                and (
-                    (parent is not None and not hasattr(spans.get(parent[1], _ENDED), TAG))
-                    or ((parent is None or parent[2]) and self._is_outside_steps(parent_context))
-                )
             ):
+                self._list_start(span, parent_context)
+            elif (
+                parent is not None
+                and not hasattr(above := spans.get(parent[1], _ENDED), TAG)
+                and (depth := above._truespan_depth) < _MAX_DEPTH
+            ):
+                span._truespan_parent = above
+                span._truespan_depth = depth + 1
+                spans[span._context[1]] = span
+            elif (parent is None or parent[2]) and self._is_outside_steps(parent_context):
+                span._truespan_depth = 0
                 spans[span._context[1]] = span
             else:
                 self._list_start(span, parent_context)
@@ -112,6 +121,11 @@ class ListingProcessor(SpanProcessor):
                 self._downstream.on_end(span)
             except Exception as error:
                 guard.foreign_error(DOWNSTREAM, error)
+
+
+def listed_parent(span: Any) -> Any:
+    """The parent of a span that was only listed. It may have ended, and still leads to the spans above."""
+    return getattr(span, "_truespan_parent", None)
 
 
 def _has_no_ending_hook(processor: object) -> bool:
