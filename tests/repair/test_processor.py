@@ -250,6 +250,36 @@ def test_a_failure_with_no_error_status_ends_the_steps_that_said_what_they_are_l
     assert pipeline.spans["run"].attributes["truespan.failed_delegations"] == 1
 
 
+@pytest.mark.parametrize("earlier_spans", [0, 1])
+def test_our_tool_ends_with_a_run_that_says_what_it_is_after_the_tool_started(pipeline, earlier_spans):
+    instrument(pipeline.provider)
+    for _ in range(earlier_spans):
+        pipeline.start("earlier").end()
+    run = pipeline.start("run")
+    with trace.use_span(run):
+        live.start(Kind.TOOL, "search")
+    run.set_attributes(RUN)
+    fail(run)
+
+    assert outcome(pipeline.spans["execute_tool search"]) == "error"
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_our_tool_behind_a_plain_span_counts_for_a_run_that_started_bare(pipeline, has_ended):
+    instrument(pipeline.provider)
+    pipeline.start("earlier").end()
+    run = pipeline.start("run")
+    run.set_attributes(RUN)
+    plain = pipeline.start("plain", None, run)
+    if has_ended:
+        plain.end()
+    with trace.use_span(plain):
+        live.start(Kind.TOOL, "search").raised(OSError("down"))
+    run.end()
+
+    assert pipeline.spans["run"].attributes["truespan.failed_steps"] == 1
+
+
 def test_a_job_that_starts_its_own_next_run_does_not_keep_every_run(pipeline):
     span, runs = pipeline.start("earlier"), weakref.WeakSet()
     span.end()

@@ -69,6 +69,11 @@ class OpenSpans:
                     OpenSpan(span, Context(), outlets, parent, tag)
         return getattr(span, TAG)  # type: ignore[no-any-return]
 
+    def is_in_step(self, span: Any) -> bool:
+        """Whether a span's parent is an open step, through which the ledger reaches it."""
+        parent = span.parent and self.by_id.get(span.parent.span_id)
+        return (tag := getattr(parent, TAG, None)) is not None and tag.step is not None
+
     def may_hide_delegation(self, failed: Any) -> bool:
         """Whether a span that started after this plain one has since said that it is a step."""
         for span in list(islice(reversed(self.by_id.values()), _MAX_GLANCE)):
@@ -118,7 +123,7 @@ def _outlets_of(span: Any) -> tuple[Outlet, ...]:
 
 
 class Leaf:
-    """The tag of a tool's or a model's span of ours. Most have no child, and so never need an entry."""
+    """The tag of a tool's or a model's span of ours in a step. Most have no child, and so need no entry."""
 
     step: Any = None
 

@@ -108,7 +108,11 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
         scope = scope_of(span)
         if scope != attr.SCOPE and dialect_of(scope).role is None and len(self._plain_scopes) < _MAX_SCOPES:
             self._plain_scopes.add(scope)
-        if scope == attr.SCOPE and attributes_copied(span).get(attr.KIND) in _LEAVES:
+        if (
+            scope == attr.SCOPE
+            and attributes_copied(span).get(attr.KIND) in _LEAVES
+            and self._index.is_in_step(span)
+        ):
             setattr(span, TAG, getattr(span, TAG, None) or Leaf())
         else:
             self._index.add(span, CONTEXT.get() if context is None else context, scope)

@@ -22,6 +22,7 @@ from ..conventions.span_record import attributes_copied
 from ..core import settings
 from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Verdict
 from ..core.steps import Listener
+from ..spans.sdk import listed_parent
 from ..spans.step import JOURNALS, LISTS, TAG
 from .step import TrackedStep
 
@@ -114,10 +115,14 @@ def keeps_content() -> bool:
 
 def step_of(span: Any) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
-    tag = getattr(span, TAG, None)
-    if tag is None and span is not None and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
-        tag = tag_of(span)
-    return None if tag is None else tag.nearest_step()
+    while span is not None:
+        tag = getattr(span, TAG, None)
+        if tag is None and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
+            tag = tag_of(span)
+        if tag is not None:
+            return tag.nearest_step()  # type: ignore[no-any-return]
+        span = listed_parent(span)
+    return None
 
 
 def tag_of(span: Any) -> Any:

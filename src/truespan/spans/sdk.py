@@ -125,7 +125,8 @@ class ListingProcessor(SpanProcessor):
 
 def listed_parent(span: Any) -> Any:
     """The parent of a span that was only listed. It may have ended, and still leads to the spans above."""
-    return getattr(span, "_truespan_parent", None)
+    parent = getattr(span, "_truespan_parent", None)
+    return None if parent is None or span.parent.is_remote else parent
 
 
 def _has_no_ending_hook(processor: object) -> bool:
