@@ -15,7 +15,7 @@ from truespan import DelegationSpanProcessor, instrument
 from truespan.core.outcomes import Kind
 from truespan.runtime.scopes import StepScope
 from truespan.runtime.tracker import live
-from truespan.spans.step import TAG, Writes
+from truespan.spans.step import Writes, existing_tag
 
 from ..support.traces import assert_truthful, outcome, wait_until
 
@@ -303,7 +303,7 @@ def test_plain_spans_are_only_listed(pipeline):
         span.end()
 
     assert pipeline.names == ["earlier", "root", "child", "served"]
-    assert not any(hasattr(span, TAG) for span in spans)
+    assert not any(existing_tag(span) for span in spans)
 
 
 @pytest.mark.parametrize("has_parent", [False, True])

@@ -22,8 +22,7 @@ from ..core.forks import ForkSafeLock
 from ..core.hooks import inside_hook
 from ..runtime import ambient
 from ..runtime.step import TrackedStep
-from ..spans.sdk import listed_parent
-from ..spans.step import LISTS, TAG
+from ..spans.step import LISTS, TAG, existing_tag, listed_parent
 from . import recognition
 from .observed import ObservedSpan
 from .outlet import Outlet
@@ -63,7 +62,7 @@ class OpenSpans:
         if type(getattr(span, TAG, None)) is not OpenSpan:
             outlets, parent = _outlets_of(span) or (self.outlet,), self._above(span, listed_parent(span))
             with _lock.held:
-                if (tag := getattr(span, TAG, None)) is None:
+                if (tag := existing_tag(span)) is None:
                     OpenSpan(span, Context(), outlets, parent).may_lack_children = True
                 elif type(tag) is Leaf:
                     OpenSpan(span, Context(), outlets, parent, tag)
@@ -72,14 +71,14 @@ class OpenSpans:
     def is_in_step(self, span: Any) -> bool:
         """Whether a span's parent is an open step, through which the ledger reaches it."""
         parent = span.parent and self.by_id.get(span.parent.span_id)
-        return (tag := getattr(parent, TAG, None)) is not None and tag.step is not None
+        return (tag := existing_tag(parent)) is not None and tag.step is not None
 
     def may_hide_delegation(self, failed: Any) -> bool:
         """Whether a span that started after this plain one has since said that it is a step."""
         for span in list(islice(reversed(self.by_id.values()), _MAX_GLANCE)):
             if span.start_time < failed.start_time:
                 break
-            if not hasattr(span, TAG) and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
+            if existing_tag(span) is None and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
                 return True
         return False
 
@@ -109,7 +108,7 @@ class OpenSpans:
         if (live := self.by_id.get(parent.span_id)) is not None:
             return self.entry_of(live)
         # Work can start under a span that has already ended, and still belongs to that span's run.
-        if not hasattr(current, TAG):
+        if existing_tag(current) is None:
             return self._above(current, listed_parent(current)) if hasattr(current, "parent") else None
         is_ended_leaf = type(getattr(current, TAG)) is Leaf and current.end_time is not None
         entry = self.entry_of(current)

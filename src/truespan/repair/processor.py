@@ -24,7 +24,7 @@ from ..core.outcomes import AGENTS, ForcedEnd, Kind, Verdict, inherited, lost
 from ..runtime.ambient import CONTEXT, STEP, claim
 from ..spans import sdk
 from ..spans.sdk import downstream_guard
-from ..spans.step import TAG
+from ..spans.step import TAG, existing_tag
 from . import forced_ends
 from .observed import ObservedSpan
 from .open_spans import Leaf, OpenSpan, OpenSpans
@@ -113,7 +113,7 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
             and attributes_copied(span).get(attr.KIND) in _LEAVES
             and self._index.is_in_step(span)
         ):
-            setattr(span, TAG, getattr(span, TAG, None) or Leaf())
+            setattr(span, TAG, existing_tag(span) or Leaf())
         else:
             self._index.add(span, CONTEXT.get() if context is None else context, scope)
         self._open[span.context.span_id] = span
@@ -123,7 +123,7 @@ class DelegationSpanProcessor(sdk.ListingProcessor):
         """Settle a span's end. True if the span goes on through the outlet, and not as it is."""
         if live is None and (live := self._open.pop(span.context.span_id, None)) is None:
             return self._outlet.takes_unlisted(span)
-        entry: Any = getattr(live, TAG, None)
+        entry = existing_tag(live)
         if type(entry) is Leaf:
             return False
         if entry is None:

@@ -22,8 +22,7 @@ from ..conventions.span_record import attributes_copied
 from ..core import settings
 from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Verdict
 from ..core.steps import Listener
-from ..spans.sdk import listed_parent
-from ..spans.step import JOURNALS, LISTS, TAG
+from ..spans.step import JOURNALS, LISTS, existing_tag, listed_parent
 from .step import TrackedStep
 
 # The keys under which the running step and the current span ride in a context.
@@ -116,7 +115,7 @@ def keeps_content() -> bool:
 def step_of(span: Any) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
     while span is not None:
-        tag = getattr(span, TAG, None)
+        tag = existing_tag(span)
         if tag is None and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
             tag = tag_of(span)
         if tag is not None:
@@ -127,7 +126,7 @@ def step_of(span: Any) -> TrackedStep | None:
 
 def tag_of(span: Any) -> Any:
     """An open span's tag, which it gets now if it has none. The processor then looks into its children."""
-    tag = getattr(span, TAG, None)
+    tag = existing_tag(span)
     if tag is None and span is not None and span.is_recording():
         key = span.get_span_context().span_id
         tag = next((each.entry_of(span) for each in list(LISTS) if each.by_id.get(key) is span), None)

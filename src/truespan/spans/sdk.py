@@ -9,7 +9,6 @@ import contextlib
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry.attributes import BoundedAttributes
@@ -27,10 +26,9 @@ downstream_guard = guard.Guard(DOWNSTREAM, guard.foreign_error)
 _exception_in_flight = getattr(sys, "exception", lambda: sys.exc_info()[1])  # it is new in Python 3.11
 _has_no_role = ROLE_KEYS.isdisjoint
 _UNSET, _ERROR = StatusCode.UNSET, StatusCode.ERROR
-# Stands for a parent that has ended, which may have been in a step.
-_ENDED = SimpleNamespace(**{TAG: None})
-# A plain span keeps its parent alive, so a job that starts its own next run would keep every run.
-_MAX_DEPTH = 64
+# A plain span keeps its parent alive, so only this many levels take the short way. With no limit, a job
+# that starts its own next run would keep every run.
+_ROOT = None, 64
 
 
 def _moved(what: str) -> None:
@@ -55,7 +53,7 @@ class ListingProcessor(SpanProcessor):
         self._downstream = downstream
         if _has_no_ending_hook(downstream) and type(self)._on_ending is ListingProcessor._on_ending:
             # A built-in that does nothing is cheaper than a method.
-            self._on_ending = id  # type: ignore[assignment, method-assign]
+            self._on_ending = callable  # type: ignore[assignment, method-assign]
 
     def _on_ending(self, span: Any) -> None:
         if (hook := getattr(self._downstream, "_on_ending", None)) is not None:
@@ -77,29 +75,28 @@ class ListingProcessor(SpanProcessor):
         spans = self._open
         if len(spans) >= self._tend_at:
             self._tend(span)
+        is_listed = False
         try:
-            # A context is a tuple: the trace id, the span id, whether it is remote, the flags and the state.
-            parent = span._parent
-            if not (
+            if (
                 span._instrumentation_scope._name in self._plain_scopes
                 and _has_no_role(span._attributes._dict)
                 and _exception_in_flight() is None
             ):
-                self._list_start(span, parent_context)
-            elif (
-                parent is not None
-                and not hasattr(above := spans.get(parent[1], _ENDED), TAG)
-                and (depth := above._truespan_depth) < _MAX_DEPTH
-            ):
-                span._truespan_parent = above
-                span._truespan_depth = depth + 1
-                spans[span._context[1]] = span
-            elif (parent is None or parent[2]) and self._is_outside_steps(parent_context):
-                span._truespan_depth = 0
-                spans[span._context[1]] = span
-            else:
-                self._list_start(span, parent_context)
-        except Exception:
+                # A context is a tuple: the trace id, the span id, whether it is remote, and two more.
+                parent = span._parent
+                if parent is None or parent[2]:
+                    # Another processor of ours may have tagged it.
+                    if type(getattr(span, TAG, _ROOT)) is tuple and self._is_outside_steps(parent_context):
+                        span._truespan = _ROOT
+                        spans[span._context[1]] = span
+                        is_listed = True
+                elif type(link := (above := spans[parent[1]])._truespan) is tuple and (room := link[1]):
+                    span._truespan = above, room - 1
+                    spans[span._context[1]] = span
+                    is_listed = True
+        except Exception:  # its parent has ended, or the SDK has moved
+            pass
+        if not is_listed:
             self._list_start(span, parent_context)
         if self._downstream is not None:
             try:
@@ -114,19 +111,13 @@ class ListingProcessor(SpanProcessor):
                 live = self._open.pop(span._context[1])
         except Exception:  # it is not listed, or is a copy
             pass
-        if (live is None or hasattr(live, TAG)) and self._settle_end(span, live):
+        if (live is None or type(live._truespan) is not tuple) and self._settle_end(span, live):
             return
         if self._downstream is not None:
             try:
                 self._downstream.on_end(span)
             except Exception as error:
                 guard.foreign_error(DOWNSTREAM, error)
-
-
-def listed_parent(span: Any) -> Any:
-    """The parent of a span that was only listed. It may have ended, and still leads to the spans above."""
-    parent = getattr(span, "_truespan_parent", None)
-    return None if parent is None or span.parent.is_remote else parent
 
 
 def _has_no_ending_hook(processor: object) -> bool:

@@ -12,11 +12,24 @@ from opentelemetry.trace import Link, Span
 from ..core.steps import Step
 
 # The attribute of a live span under which the processor keeps its tag, which knows the span's step.
+# A plain span has a tuple there: its parent, and how many more levels beneath it may take the short way.
+# They share one attribute, since a second would add about 4% to a span's cost.
 TAG = "_truespan"
 # Each processor's list of open spans. A span that had nothing to do with agents as it started has no tag.
 LISTS: weakref.WeakSet[Any] = weakref.WeakSet()
 # The journals, which must hear of a delegation that got no span.
 JOURNALS: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def existing_tag(span: object) -> Any:
+    tag = getattr(span, TAG, None)
+    return None if type(tag) is tuple else tag
+
+
+def listed_parent(span: object) -> Any:
+    """The parent of a span that has no tag. It may have ended, and still leads to the spans above."""
+    link = getattr(span, TAG, None)
+    return link[0] if type(link) is tuple else None
 
 
 class Writes(Enum):

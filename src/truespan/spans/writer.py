@@ -13,7 +13,7 @@ from ..core.outcomes import AGENTS, Kind, Verdict
 from ..core.version import __version__
 from .ending import LATE_RESULT_NAME, end_span, late_result_attributes
 from .model_clients import any_client_is_instrumented
-from .step import TAG, SpanStep, Writes
+from .step import SpanStep, Writes, existing_tag
 from .step_attributes import cleaned, count_attributes, input_attributes, result_attributes, without_tokens
 
 # A node has no operation, since the conventions list none for it and backends go by their list.
@@ -72,7 +72,7 @@ class SpanWriter:
         except Exception as error:
             guard.foreign_error("a sampler or span processor", error)
             return
-        if (tag := getattr(span, TAG, None)) is not None:
+        if (tag := existing_tag(span)) is not None:
             tag.step = step
         if span.get_span_context().is_valid:  # even if sampled out, which its children must inherit
             step.span = span
