@@ -26,7 +26,7 @@ def warn_once(message: str, *args: object, error: BaseException | None = None) -
         log.warn_once(message, *args)
     elif not log.is_news((message, args, type(error))):
         return
-    elif settings.current.redact is None:
+    elif not settings.current.changes_text:
         logger.warning(message, *args, exc_info=error)
     else:
         # A logged exception would print its message, notes and context with no redaction.

@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from . import log
 
@@ -48,15 +48,21 @@ class Settings:
     capture_content: bool = field(default_factory=_capture_from_environment)
     max_content_bytes: int = 4000
     redact: Callable[[str], str] | None = None
+    scrub: bool = True
     classify: Callable[[str, Any], Any] | None = None
     success_is_ok: bool = False
     cancelled_is_error: bool = True
-    journal: str | os.PathLike[str] | None = None
-    handle_sigterm: bool = False
+    journal: str | os.PathLike[str] | Literal[False] | None = None
+    handle_sigterm: bool = True
     metadata: Collection[str] = ()
     node_spans: bool = True
     still_running_after: float | None = 60.0
     disabled_integrations: Collection[str] = ()
+
+    @property
+    def changes_text(self) -> bool:
+        """Whether masking or the `redact` hook is on."""
+        return self.scrub or self.redact is not None
 
     def __post_init__(self) -> None:
         for name in ("redact", "classify"):
@@ -76,8 +82,8 @@ class Settings:
             )
         if not isinstance(self.max_content_bytes, int) or self.max_content_bytes < 100:
             raise ValueError(f"max_content_bytes must be 100 or more, not {self.max_content_bytes!r}")
-        if not isinstance(self.journal, (str, os.PathLike, type(None))):
-            raise TypeError(f"journal must be the path of a directory, not {self.journal!r}")
+        if not isinstance(self.journal, (str, os.PathLike, type(None))) and self.journal is not False:
+            raise TypeError(f"journal must be the path of a directory or False, not {self.journal!r}")
 
 
 current = Settings()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
-from ast import literal_eval
 from collections.abc import Callable
+from functools import partial
 
 from . import log, settings
 from .hooks import awaited_by_nobody, call_hook, inside_hook
+from .literals import changed_throughout
+from .secrets import masked
 
 MAX_VALUE_BYTES = 2000
 MAX_NAME_BYTES = 200
@@ -16,16 +17,8 @@ WITHHELD = "[withheld: redact failed]"
 
 # `redact` sees this much beyond the cap, so that the cut never leaves half a secret unrecognised.
 REDACTION_MARGIN = 65536
+_MASKING_MARGIN = 8192
 ELLIPSIS = "…"
-
-# String literals as JSON and as `repr` write them, with the ways to decode and encode each.
-_LITERALS: tuple[tuple[re.Pattern[str], Callable[[str], str], Callable[[str], str]], ...] = (
-    (re.compile(r'"((?:[^"\\]|\\.)*)("|\\?\Z)', re.DOTALL), lambda s: json.loads(f'"{s}"'), json.dumps),
-    (re.compile(r"(?<!\w)'((?:[^'\\]|\\.)*)('|\\?\Z)", re.DOTALL), lambda s: _unrepr(s), repr),
-)
-# Text that was encoded more often is not decoded further, since each level can double the work.
-_MAX_ENCODINGS = 6
-_REPR_BODY = re.compile(r"(?:[^\\]|\\[\\'nrtxuU])*")
 
 
 def printable(value: object) -> str:
@@ -62,44 +55,33 @@ def capped(text: str, max_bytes: int, *, keep_end: bool = False) -> str:
 
 
 def redacted(text: str, max_bytes: int = MAX_VALUE_BYTES) -> str:
-    """Text that may leave the process. If the hook fails, the text stays behind."""
+    """Text that may leave the process: masked, then through the `redact` hook, then capped.
+
+    If the hook fails, the text stays behind.
+    """
     redact = settings.current.redact
-    if redact is not None:
-        if inside_hook.get():
-            return WITHHELD
-        try:
-            text = call_hook(_redact, redact, text[: max_bytes + REDACTION_MARGIN])
-        except Exception as error:
-            # The hook's exception may quote the text, so only its type is logged.
-            log.warn_once("truespan: the redact hook failed (%s); text is withheld", type(error).__name__)
-            return WITHHELD
-    return capped(text, max_bytes)
+    if redact is None:
+        return capped(masked(_start_of(text, max_bytes + _MASKING_MARGIN)), max_bytes)
+    if inside_hook.get():
+        return WITHHELD
+    text = masked(_start_of(text, max_bytes + REDACTION_MARGIN))
+    try:
+        return capped(call_hook(changed_throughout, partial(_checked, redact), text), max_bytes)
+    except Exception as error:
+        # The hook's exception may quote the text, so only its type is logged.
+        log.warn_once("truespan: the redact hook failed (%s); text is withheld", type(error).__name__)
+        return WITHHELD
 
 
-def _redact(redact: Callable[[str], str], text: str, depth: int = _MAX_ENCODINGS) -> str:
-    """Escapes hide a secret from the hook, so it also sees each quoted string that has one, decoded."""
-    for pattern, decode, encode in _LITERALS if depth and "\\" in text else ():
-        pieces: list[str] = []
-        done = 0
-        for match in pattern.finditer(text):
-            try:
-                plain = decode(match[1]) if "\\" in match[1] else None
-            except (ValueError, SyntaxError):  # prose between quotation marks
-                continue
-            if plain is not None and (clean := _redact(redact, plain, depth - 1)) != plain:
-                pieces += text[done : match.start()], encode(clean)
-                done = match.end()
-        text = "".join(pieces) + text[done:]
+def _start_of(text: str, characters: int) -> str:
+    return text if len(text) <= characters else text[:characters] + ELLIPSIS
+
+
+def _checked(redact: Callable[[str], str], text: str) -> str:
     text = awaited_by_nobody(redact(text))
     if not isinstance(text, str):
         raise TypeError(f"redact returned {type(text).__name__}, not str")
     return text
-
-
-def _unrepr(body: str) -> str:
-    if not _REPR_BODY.fullmatch(body):  # an unknown escape would print a warning
-        raise ValueError("not a repr")
-    return str(literal_eval(f"'{body}'"))
 
 
 def name_of(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Passes a span's text through the `redact` hook, whoever wrote that text."""
+"""Passes a span's text through masking and the `redact` hook, whoever wrote that text."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..core.text import printable, redacted
 from .copies import copy_of
 from .rewriting import rewritten
 
-# No longer text can be sent.
+# Longer text would exceed the span size limit.
 _MAX_BYTES = 256_000
 # These say what a span is and where it is from, and are no one's text.
 _STRUCTURE = ROLE_KEYS | {attr.OUTCOME, attr.FORCED_END, attr.RECORD, attr.ERROR_TYPE, "service.name"}
@@ -44,7 +44,7 @@ def redacted_span(span: ReadableSpan) -> ReadableSpan:
 
 
 def redacted_attributes(attributes: Mapping[str, Any], kept: Collection[str] = _STRUCTURE) -> dict[str, Any]:
-    if settings.current.redact is None:
+    if not settings.current.changes_text:
         return dict(attributes)
     return {key: value if key in kept else _value(value) for key, value in attributes.items()}
 

@@ -1,0 +1,158 @@
+"""Masks the credentials in a text, and keeps the sentence around them.
+
+Each pattern starts at a boundary or repeats within a bound, so time is linear in the text.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import settings
+from .literals import changed_throughout
+
+MASK = "***"
+_Replace = Callable[[re.Match[str]], str]
+
+_PASSWORD = r"pass(?:word|wd|phrase)|(?<![a-z])pwd|_pass"
+# How the name of a secret ends. A bare `key` is more often a dict's or a table's.
+_NAME = (
+    rf"{_PASSWORD}|secret|token|credentials?|authorization|(?<![a-z])auth|(?-i:[A-Z]_KEY)"
+    r"|(?:api|access|secret|private|account|subscription|license|signing|encryption|master|auth|app)[ _-]?key"
+)
+_SCHEME = r"(?:bearer|basic|token|bot|key|api-?key|digest|negotiate) "
+_PAIR = (
+    rf"""(?i)(?P<name>{_NAME})(?P<between>["']?(?: provided| is)?(?:\ {{0,3}}(?:=>?|:|,)\ {{0,3}}|\ ))"""
+    rf"""(?:b?(?P<quote>["'])(?![,}}\]])(?:{_SCHEME})?(?P<quoted>(?:(?!(?P=quote))[^\\\n]|\\.){{1,8192}})"""
+    rf"""|(?:{_SCHEME})?(?P<bare>[^\s"'\\&,;<>(){{}}\[\]=][^\s"'\\&,;<>)}}\]]*(?<!\.)))"""
+)
+# What follows a secret's name in a sentence about it, as in "password: too short".
+_REMARK = re.compile(
+    r"none|null|true|false|no|not|an?|the|is|too|must|should|cannot|can|may|does|has|field|value|str|string"
+    r"|invalid|incorrect|wrong|empty|unknown|please|[a-z]{2,12}(?:ed|ing)|\W*",
+    re.IGNORECASE,
+)
+_ASSIGNMENT = re.compile(rf"""((?:{_NAME})=)[^\s"'\\&,;]+""", re.IGNORECASE)
+_IS_PASSWORD = re.compile(_PASSWORD, re.IGNORECASE).fullmatch
+_ENDS_AS_SECRET = re.compile(rf"(?:{_NAME})\Z", re.IGNORECASE).search
+_IS_WORD = re.compile(r"[A-Za-z][a-z]{0,14}[.:!]?").fullmatch
+
+
+def _looks_random(value: str, shortest: int) -> bool:
+    if len(value) < shortest or " " in value or value.startswith(("/", "http")):
+        return False
+    return len(value) >= 32 or (any(map(str.isdigit, value)) and any(map(str.isalpha, value)))
+
+
+def _pair(match: re.Match[str]) -> str:
+    """The weaker the sign that a value belongs to the name, the more it must look like a secret."""
+    group = "bare" if match["quote"] is None else "quoted"
+    value, between = match[group], match["between"]
+    before = match.string[match.start() : match.start(group)]
+    is_password = _IS_PASSWORD(match["name"])
+    is_flag = re.search(r"--[\w-]*\Z", match.string[max(match.start() - 24, 0) : match.start()])
+    if _REMARK.fullmatch(value) and (group == "bare" or len(value) < 3):
+        is_secret = False
+    elif "=" in between or is_flag or (":" in between and between[0] in "\"'"):
+        is_secret = not value.startswith("--")
+    elif ":" in between:
+        is_secret = bool(is_password) or (len(value) >= 6 and not _IS_WORD(value))
+    else:
+        is_secret = _looks_random(value, 6 if is_password else 12)
+    if not is_secret:
+        # The match may have passed over another pair.
+        return before + _ASSIGNMENT.sub(_after_first_group, value)
+    is_json_number = group == "bare" and between[0] == '"'
+    return before + (f'"{MASK}"' if is_json_number else MASK)
+
+
+def _card(match: re.Match[str]) -> str:
+    digits = [int(each) for each in reversed(match[0]) if each.isdigit()]
+    luhn = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return MASK if luhn % 10 == 0 else match[0]
+
+
+def _after_first_group(match: re.Match[str]) -> str:
+    return match[1] + MASK
+
+
+class _Rule(NamedTuple):
+    # A text with none of these, in lower case, cannot match. Looking for them is far quicker than a search.
+    hints: list[str]
+    pattern: re.Pattern[str]
+    replace: _Replace
+
+
+def _rule(hints: str, pattern: str, replace: _Replace = _after_first_group) -> _Rule:
+    """By default the first group stays, and the rest of the match is the secret."""
+    return _Rule(hints.split() or [""], re.compile(pattern), replace)
+
+
+_CREDENTIALS = (
+    _rule("private", r"""(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----)(?:[^-"']|-(?!----))*"""),
+    # In a URL: the password, a token in place of the user, a query's secret, and a webhook's path.
+    _rule("://", r"""(://[^\s:/\["']{0,128}:)(?:[^\s/"']{1,256}|(?!\d+\b)[^\s@"']{1,256})(?=@)"""),
+    _rule("://", r"(://)[\w-]{20,256}(?=@)"),
+    _rule("=", r"""(?i)([?&](?:key|appid|sig|[\w-]{0,12}signature|code(?==[^\s&]{20}))=)[^\s&#"'\\)]+"""),
+    _rule(
+        "hooks /bot",
+        r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/|/bot\d{6,12}:)[\w/-]{20,}",
+    ),
+    # Headers.
+    _rule("bearer", r"(?i)(\bbearer )(?![a-z]{1,14}\b(?![\w~+/=-]|\.\w))[\w.~+/=-]{6,}"),
+    _rule("basic", r"(\bBasic )(?=[A-Za-z]{0,40}[0-9=+]|[a-zA-Z]{1,3}[A-Z])[A-Za-z0-9+/]{10,}=*"),
+    _rule("cookie", r"""(?i)(cookie["']?[:=] ?b?["']?)[\w.-]{1,64}=[^\n"'\\]*"""),
+    _rule("pass pwd secret token credential auth key", _PAIR, _pair),
+    # The forms of well-known keys and tokens.
+    _rule(
+        "",
+        r"()(?<![\w-])(?:(?:sk|tvly|xai|pplx|nvapi|glpat|pypi|xox[a-z]|xapp)-(?=[\w-]*[\dA-Z])[\w-]{8,}"
+        r"|(?:[sr]k_(?:live|test)|whsec|github_pat|lsv2|pcsk)_\w{8,}|(?:gh[pousr]|hf|gsk|r8|npm)_[^\W_]{16,}"
+        r"|AIza[\w-]{8,}|A[KS]IA[A-Z0-9]{16}\b|(?:ya29|SG)\.[\w.-]{20,}|eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*)",
+    ),
+    _rule("", r"(?<![\w.-])(?:[4-6]\d{3}(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})(?![\w-])", _card),
+)
+# The users' data that pydantic, SQLAlchemy and PostgreSQL quote in their errors. It is content.
+_QUOTED_VALUES = (
+    _rule("input_value=", r"(input_value=).{1,200}?(?=, input_type=)"),
+    _rule("[parameters:", r"(\[parameters: )(?:.*?(?=\](?:\\n|\n|\Z))|.*)"),
+    _rule(
+        "key failing",
+        r"(Key \([\w, ]{1,100}\)=\(|Failing row contains \().{1,1000}?(?=\)(?: already| is |\.))",
+    ),
+)
+
+
+@functools.lru_cache(maxsize=1)
+def _secret_variables(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if _ENDS_AS_SECRET(name)]
+
+
+def _values_from_environment() -> list[str]:
+    """Longest first. A path or a short word, such as `postgres`, stands in too many ordinary reasons."""
+    values = (os.environ.get(name, "").strip() for name in _secret_variables(tuple(os.environ)))
+    kept = [value for value in values if len(value) >= 8 and not _IS_WORD(value) and value[0] != "/"]
+    return sorted(kept, key=len, reverse=True)
+
+
+def masked(text: str) -> str:
+    """The text without credentials, unless `scrub` is off. With capture off, without quoted values too."""
+    options = settings.current
+    if not options.scrub or len(text) < 8:
+        return text
+    rules = _CREDENTIALS if options.capture_content else _QUOTED_VALUES + _CREDENTIALS
+    values = _values_from_environment()
+
+    def mask(text: str) -> str:
+        for value in values:
+            text = text.replace(value, MASK)
+        lower = text.lower()
+        for hints, pattern, replace in rules:
+            if any(hint in lower for hint in hints):
+                text = pattern.sub(replace, text)
+        return text
+
+    return changed_throughout(mask, text)
