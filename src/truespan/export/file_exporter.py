@@ -15,6 +15,11 @@ from ..core import guard
 from .otlp_json import request_line
 
 
+def owner_only(path: str, flags: int) -> int:
+    """An `opener` for `open()`. A file that it creates has mode 0600, since reasons can quote users' data."""
+    return os.open(path, flags, 0o600)
+
+
 class FileExporter(SpanExporter):
     """`-` is standard output. Each line is one unbuffered write, so processes can append to one file."""
 
@@ -29,7 +34,7 @@ class FileExporter(SpanExporter):
                 raise OSError(errno.EBADF, "it is closed")
             self._file = sys.stdout.buffer
         else:
-            self._file = open(path, "ab" if append else "wb", buffering=0)  # noqa: SIM115
+            self._file = open(path, "ab" if append else "wb", buffering=0, opener=owner_only)  # noqa: SIM115
         # A line that was cut off, by a crash or a full disk, must not swallow the next one.
         self._mid_line = append and not self._is_stdout and _ends_mid_line(path)
 
