@@ -119,10 +119,16 @@ def test_no_status_is_no_outcome_only_with_evidence(found, run, delegation, expe
 
 
 def test_a_delegation_is_counted_once_with_the_tool_that_carries_it(found):
-    run, task = span("lead", 1, 0, AGENT, code=2), span("task", 2, 1, TOOL, end=20)
+    arguments = {"gen_ai.tool.call.arguments": '{"subagent_type": "researcher"}'}
+    run, task = span("lead", 1, 0, AGENT, code=2), span("task", 2, 1, TOOL | arguments, end=20)
 
     assert found(run, task) == {NO_OUTCOME: {"task": 1}}
     assert found(run, task, span("researcher", 3, 2, AGENT, end=20)) == {NO_OUTCOME: {"researcher": 1}}
+
+
+@pytest.mark.parametrize("name", ["task", "transfer_to_savings"])
+def test_a_name_alone_does_not_make_a_tool_a_delegation(found, name):
+    assert found(span("lead", 1, 0, AGENT, code=2), span(name, 2, 1, TOOL, end=20))["no_output"] == {name: 1}
 
 
 def test_a_delegating_tool_that_traceloop_cut_off_has_no_outcome(found):

@@ -10,6 +10,7 @@ from ..conventions.dialects import DIALECTS, Role, dialect_of, role_of
 from ..conventions.langchain import markers
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import AGENTS, FAILURES, Kind, Outcome, read_outcome
+from ..core.secrets import masked
 from ..core.text import name_of
 from .findings import Doubt, Finding, Report
 from .spans import Span
@@ -31,7 +32,7 @@ _BY_NAME: dict[str, Finding | Doubt] = {each.name: each for each in (*Finding, *
 
 # What is kept of each span for judging it in its trace.
 _KNOWN = 1  # some dialect knows it
-_DELEGATES = 2  # a tool that says so by its name
+_DELEGATES = 2  # it is the tool that runs a sub-agent in deepagents
 _FAILED = 4
 _STATES_STATUS = 8  # in its instrumentation's own attribute
 _SILENT = 16  # no status, no outcome and no output
@@ -65,7 +66,7 @@ def _judged_alone(span: SpanRecord) -> tuple[int, str | None, str | None]:
         return marks & ~_SILENT, _FINDINGS[repair.what].name, reason
     if role is not None and (what := _without_ancestors(span, role)) is not None:
         forced = span.attributes.get(attr.FORCED_END)
-        return marks & ~_SILENT, what.name, f"forced: {name_of(forced)}" if forced else None
+        return marks & ~_SILENT, what.name, f"forced: {name_of(masked(str(forced)))}" if forced else None
     return marks, None, None
 
 
@@ -147,8 +148,9 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
     if repair is not None and repair.verdict.outcome is Outcome.CANCELLED and dialect_of(span.scope).loops:
         marks |= _READER_MAY_HAVE_LEFT
     if role is Kind.TOOL:
-        name = evidence.step_name(span, role)
-        marks |= _DELEGATES * bool(name == markers.TASK_TOOL or markers.named_hand_off(name))
+        # An application's own tool can have the same name, but not the same argument.
+        is_task = evidence.step_name(span, role) == markers.TASK_TOOL
+        marks |= _DELEGATES * (is_task and "subagent_type" in str(attributes))
     elif role not in AGENTS:
         return marks
     says_nothing = span.status == "UNSET" and not states_status and attr.OUTCOME not in attributes
@@ -178,6 +180,8 @@ def _without_ancestors(span: SpanRecord, role: Role) -> Finding | Doubt | None:
     if output is None:
         says_nothing = span.status == "UNSET" and not verdicts.first_of(span.attributes, verdicts.STATUS_KEYS)
         return None if says_nothing else Doubt.NO_OUTPUT  # a silent one waits for its ancestors
+    if (read := evidence.verdict_of_span(span, role)) is not None and read.outcome is Outcome.UNKNOWN:
+        return Doubt.OUTCOME_UNKNOWN  # the result may report a failure
     if output.startswith('{"') and not output.rstrip().endswith("}"):
         return Doubt.OUTPUT_CUT_OFF
     return Doubt.STATUS_DROPPED if dialect_of(span.scope).drops_tool_status else None

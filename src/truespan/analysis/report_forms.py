@@ -9,6 +9,7 @@ from ..core.outcomes import OTHER_ERROR, Kind
 from ..core.text import escaped
 from .findings import some
 from .report import Answer, Group, Report
+from .spans import printable_id
 
 FORMAT_VERSION = 1
 _CAUSES_IN_TEXT = 15
@@ -58,8 +59,8 @@ def answer_json(report: Report, answer: Answer) -> dict[str, Any]:
     return {
         "time": time_text(answer.time_ns),
         "run": answer.run,
-        "conversation": answer.conversation,
-        "user": answer.user,
+        "conversation": printable_id(answer.conversation),
+        "user": printable_id(answer.user),
         "trace_id": report.store.trace_ids[answer.trace],
         "hand_offs": [{"name": name, "reason": reason} for name, reason in answer.hand_offs],
     }

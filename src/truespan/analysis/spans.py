@@ -11,6 +11,7 @@ from ..conventions import evidence, verdicts
 from ..conventions.dialects import CHAIN, dialect_of, is_embedding, is_workflow, role_of
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import AGENTS, UNKNOWN, ForcedEnd, Kind, Outcome, Verdict
+from ..core.secrets import masked
 from ..core.text import name_of
 
 # A span's flags.
@@ -41,6 +42,7 @@ class Details(NamedTuple):
 
     flags: int
     scope: str
+    # As the file has them, so that masking cannot make two users one. Print them through `printable_id`.
     user: str | None
     conversation: str | None
     call_id: str | None
@@ -126,12 +128,17 @@ def fields_of(span: SpanRecord, extra: object = None) -> tuple[Any, ...]:
         task = read_task(attributes)
     if kind is Kind.TOOL:
         target, call_id = _text(span, (attr.TARGET, attr.TRANSFER_TARGET)), _text(span, (attr.CALL_ID,))
+    error_type, target = verdict.error_type and _name(verdict.error_type), target and _name(target)
     return (
-        *(kind.value, name_of(name), _time(span.start_ns), _time(span.end_ns)),
-        (verdict.outcome.value, verdict.reason, verdict.error_type, _text(span, (attr.FORCED_END,))),
+        *(kind.value, _name(name), _time(span.start_ns), _time(span.end_ns)),
+        (verdict.outcome.value, verdict.reason, error_type, _text(span, (attr.FORCED_END,))),
         target,
         (flags, span.scope, _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, task, extra),
     )
+
+
+def printable_id(text: str | None) -> str | None:
+    return text and _name(text)
 
 
 def _flags(span: SpanRecord, kind: Kind) -> int:
@@ -170,7 +177,12 @@ def _time(nanoseconds: int) -> int:
 
 def _text(span: SpanRecord, keys: tuple[str, ...]) -> str | None:
     value = verdicts.first_of(span.attributes, keys)
-    return None if value is None or value == "" else name_of(value)
+    return None if value is None or value == "" else str(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _name(text: str) -> str:
+    return name_of(masked(text))
 
 
 _details = functools.lru_cache(maxsize=1024)(Details)

@@ -9,13 +9,13 @@ import re
 import sys
 import time
 from datetime import datetime, timezone
-from pathlib import Path
 
 from ..analysis import report_forms
 from ..analysis.page import page_of
 from ..analysis.report import Report
 from ..analysis.store import StoreError, stored
 from ..console import terminal
+from ..export.file_exporter import owner_only
 from ..files.records import input_name
 from . import reading
 from .errors import CommandError, complain, raise_if_unprinted
@@ -60,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.write(screen, report_forms.to_text(report))
     if page is not None:
         try:
-            Path(arguments.html).write_bytes(page.encode())
+            with open(arguments.html, "wb", opener=owner_only) as file:
+                file.write(page.encode())
         except OSError as error:
             raise CommandError(f"cannot write {arguments.html}: {error.strerror}") from None
     spans.raise_if_failed()

@@ -9,6 +9,7 @@ from ..conventions import attributes as attr
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import Outcome, read_outcome
 from ..core.reasons import shortened
+from ..core.secrets import masked
 from ..core.text import escaped
 from ..core.trees import ASCII_LINES, LINES, MAX_INDENT, branches, duration_text
 from . import terminal
@@ -35,7 +36,9 @@ def for_drawing(span: SpanRecord, note: str = "") -> SpanRecord:
         raised = (span.exceptions or [{}])[-1]
         reason = str(raised.get(attr.EXCEPTION_MESSAGE) or raised.get(attr.EXCEPTION_TYPE) or "")
     attributes = {key: span.attributes[key] for key in _DRAWN if key in span.attributes}
-    return replace(span, status_message=shortened(reason), attributes=attributes, events=(), note=note)
+    return replace(
+        span, status_message=shortened(masked(reason)), attributes=attributes, events=(), note=note
+    )
 
 
 def print_trace(spans: Sequence[SpanRecord], stream: terminal.Stream) -> None:
@@ -85,7 +88,7 @@ def _describe(span: SpanRecord, notes: list[str], colour: bool) -> str:
         outcome = Outcome.ERROR.value if span.status == "ERROR" else "ok"
     if attributes.get(attr.RECORD) == attr.LATE_RESULT:
         notes.append(f"then reported {attributes.get(attr.LATE_PREFIX + 'outcome')}")
-        reason = str(attributes.get(attr.LATE_PREFIX + "reason", ""))
+        reason = masked(str(attributes.get(attr.LATE_PREFIX + "reason", "")))
     if forced := attributes.get(attr.FORCED_END):
         notes.append(f"forced: {forced}")
     if original := attributes.get(attr.ORIGINAL_STATUS):
@@ -95,11 +98,11 @@ def _describe(span: SpanRecord, notes: list[str], colour: bool) -> str:
     if outcome == Outcome.SUCCESS and (failed := attributes.get(attr.FAILED_STEPS)):
         notes.append(f"{failed} failed beneath")
     parts = [
-        escaped(shortened(span.name)) or "unnamed",
+        escaped(shortened(masked(span.name))) or "unnamed",
         _paint(outcome, _COLOURS.get(outcome), colour),
         _paint(_duration(span), _DIM, colour),
         escaped(shortened(reason)),
-        _paint(escaped(shortened(f"({', '.join(notes)})")) if notes else "", _DIM, colour),
+        _paint(escaped(shortened(masked(f"({', '.join(notes)})"))) if notes else "", _DIM, colour),
     ]
     return "  ".join(filter(None, parts))
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..conventions.span_record import SpanRecord
+from ..core.secrets import masked
 from . import lookalikes, span_forms
 from .records import InputError, input_name, read_records
 from .source import BeforeRead
@@ -53,7 +54,8 @@ def read_spans(
             try:
                 result = read(span)
             except ValueError as error:
-                damaged(f"the span {str(span.get('name') or span.get('operationName'))[:80]!r}", error)
+                span_name = masked(str(span.get("name") or span.get("operationName")))
+                damaged(f"the span {span_name[:80]!r}", error)
             else:
                 found_any = True
                 yield result

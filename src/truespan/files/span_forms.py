@@ -16,6 +16,7 @@ from typing import Any
 
 from ..conventions import attributes as attr
 from ..conventions.span_record import SpanRecord
+from ..core.secrets import masked
 
 Json = dict[str, Any]
 
@@ -234,7 +235,7 @@ def _status(code: object) -> str:
         return "UNSET"
     word = str(code).upper().removeprefix("STATUS_CODE_").removesuffix(".0")
     if word not in _STATUSES:
-        raise ValueError(f"its status code {str(code)[:40]!r} is not unset, ok or error")
+        raise ValueError(f"its status code {masked(str(code))[:40]!r} is not unset, ok or error")
     return _STATUSES[word]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..report import Group, Report, causes_in, without_quiet_nodes
 from ..report_forms import answer_json, cause_json, totals, why_empty
-from ..spans import Span
+from ..spans import Span, printable_id
 
 # With these budgets the page stays under 5 MB, whatever the input.
 _CAUSE_BYTES, _ANSWER_BYTES, _TRACE_BYTES = 600_000, 400_000, 3_500_000
@@ -101,8 +101,8 @@ def _trace(report: Report, number: int, ranks: dict[int, int]) -> dict[str, Any]
     return {
         "id": report.store.trace_ids[number],
         "start": start_ns // 10**9,
-        "user": next(filter(None, (step.details.user for step in steps)), None),
-        "conversation": next(filter(None, (step.details.conversation for step in steps)), None),
+        "user": printable_id(next(filter(None, (step.details.user for step in steps)), None)),
+        "conversation": printable_id(next(filter(None, (step.details.conversation for step in steps)), None)),
         "steps": [row(step) for step in index],
         "left_out": len(steps) - len(index),
     }
