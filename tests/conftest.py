@@ -1,5 +1,6 @@
 import logging
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -17,8 +18,18 @@ for _name in list(os.environ):
     if _name.startswith(("OTEL_", "LANGSMITH_", "LANGCHAIN_", "TRUESPAN_JOURNAL")):
         del os.environ[_name]
 
+# The default journal is kept there. This is for the processes of fixtures that outlive a test.
+_scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ["TMPDIR"] = _scratch.name
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_default_journal(monkeypatch):
+    """No test recovers the spans that another left."""
+    monkeypatch.setenv("TMPDIR", tempfile.mkdtemp(dir=_scratch.name))
 
 
 @pytest.fixture(autouse=True)

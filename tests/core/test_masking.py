@@ -49,6 +49,7 @@ WITH_SECRETS = [
     "card «4242 4242 4242 4242» was declined",
     "[type=int_parsing, input_value=«'Ann Example'», input_type=str]",
     "no such table\n[SQL: insert]\n[parameters: «('a[1]', 'Ann')»]\n(Background on this error)",
+    "Invalid json output: «Ann's plan\nis this»\nFor troubleshooting, visit the docs",
     "DETAIL:  Key (email)=(«ann@example.com») already exists.",
 ]
 ORDINARY = [

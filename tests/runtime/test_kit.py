@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import shutil
 import sys
 import types
 
@@ -107,3 +108,11 @@ def test_instrumenting_again_after_a_strangers_patch_traces_each_call_once(insta
     play()
 
     assert len(traces.all("ask")) == 1
+
+
+def test_a_framework_with_no_package_metadata_is_traced(install, traces, tmp_path):
+    install()
+    shutil.rmtree(tmp_path / "tinyloop-1.dist-info")
+    play()
+
+    assert traces.tree()[0] == "run lead success"

@@ -19,13 +19,13 @@ logging.basicConfig(filename="log.txt", level=logging.INFO)
 
 def key(place):
     """The source of a frame is in its stack trace, so no line holds a secret."""
-    return "sk-" + "SECRET_" + place
+    return PREFIX + "SECRET_" + place
 
 def pem(place):
-    return "-----BEGIN KEY-----\n" + key(place)[3:] + "\n-----END KEY-----"
+    return f"-----BEGIN {BLOCK}-----\n{key(place)[3:]}\n-----END {BLOCK}-----"
 
 def redact(text):
-    return re.sub(r"(?s)-----BEGIN KEY.*?END KEY-----|\bsk-\w+", "[hidden]", text)
+    return re.sub(r"(?s)-----BEGIN KEY.*?END KEY-----|\bzz-\w+", "[hidden]", text)
 
 def classify(name, result):
     return int(result) if name == "classified" else None
@@ -83,7 +83,7 @@ def copy_journal():
         for path in pathlib.Path("j").glob("*.journal"):
             copy.write(path.read_bytes())
 
-SET_UP(journal="j", capture_content=True, redact=redact, classify=classify, metadata=["token"])
+SET_UP(journal="j", capture_content=True, classify=classify, metadata=["token"], **OPTIONS)
 with truespan.watch(on_change=lambda step: step.outcome and 1 / 0) as turn:
     with truespan.run("lead", input=key("run_input"), tags=[key("tag")], metadata={"token": key("metadata")}):
         manual(), recorded(), observed(), agent()
@@ -102,17 +102,23 @@ SET_UPS = {
     "configure": "SET_UP = lambda **options: truespan.configure(output='out.jsonl', **options)",
     "instrument": "own_pipeline(); SET_UP = truespan.instrument",
 }
+# The form of the secrets, the options that should hide them, and what stands in their place.
+HIDERS = {
+    "by default": ("PREFIX, BLOCK, OPTIONS = 'sk-', 'PRIVATE KEY', {}", "***"),
+    "by redact": ("PREFIX, BLOCK, OPTIONS = 'zz-', 'KEY', {'redact': lambda text: redact(text)}", "[hidden]"),
+}
 
 
+@pytest.mark.parametrize(("secrets", "mask"), HIDERS.values(), ids=HIDERS)
 @pytest.mark.parametrize("set_up", SET_UPS.values(), ids=SET_UPS)
-def test_no_secret_gets_past_redact(tmp_path, set_up):
-    result = run(set_up + APP, tmp_path)
+def test_no_secret_leaves_the_process(tmp_path, set_up, secrets, mask):
+    result = run(f"{set_up}\n{secrets}{APP}", tmp_path)
     places = {
         name: (tmp_path / name).read_text() for name in ("out.jsonl", "log.txt", "journal.txt", "turn.txt")
     }
     places["report"] = truespan_command("report", "out.jsonl", cwd=tmp_path, check=0).stdout
 
-    assert [name for name, text in places.items() if "[hidden]" not in text] == []
+    assert [name for name, text in places.items() if mask not in text] == []
     places["the terminal"] = result.stdout + result.stderr
     leaks = {name: sorted(set(re.findall(r"SECRET_(\w+)", text))) for name, text in places.items()}
     assert {name: found for name, found in leaks.items() if found} == {}

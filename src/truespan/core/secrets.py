@@ -37,7 +37,6 @@ _REMARK = re.compile(
 )
 _ASSIGNMENT = re.compile(rf"""((?:{_NAME})=)[^\s"'\\&,;]+""", re.IGNORECASE)
 _IS_PASSWORD = re.compile(_PASSWORD, re.IGNORECASE).fullmatch
-_ENDS_AS_SECRET = re.compile(rf"(?:{_NAME})\Z", re.IGNORECASE).search
 _IS_WORD = re.compile(r"[A-Za-z][a-z]{0,14}[.:!]?").fullmatch
 
 
@@ -108,15 +107,21 @@ _CREDENTIALS = (
     _rule("pass pwd secret token credential auth key", _PAIR, _pair),
     # The forms of well-known keys and tokens.
     _rule(
-        "",
+        "sk- tvly- xai- pplx- nvapi- glpat- pypi- xox xapp- k_live k_test whsec github_pat lsv2 pcsk "
+        "ghp_ gho_ ghu_ ghs_ ghr_ hf_ gsk_ r8_ npm_ aiza akia asia ya29. sg. eyj",
         r"()(?<![\w-])(?:(?:sk|tvly|xai|pplx|nvapi|glpat|pypi|xox[a-z]|xapp)-(?=[\w-]*[\dA-Z])[\w-]{8,}"
         r"|(?:[sr]k_(?:live|test)|whsec|github_pat|lsv2|pcsk)_\w{8,}|(?:gh[pousr]|hf|gsk|r8|npm)_[^\W_]{16,}"
         r"|AIza[\w-]{8,}|A[KS]IA[A-Z0-9]{16}\b|(?:ya29|SG)\.[\w.-]{20,}|eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*)",
     ),
     _rule("", r"(?<![\w.-])(?:[4-6]\d{3}(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})(?![\w-])", _card),
 )
-# The users' data that pydantic, SQLAlchemy and PostgreSQL quote in their errors. It is content.
+# The users' data that LangChain, pydantic, SQLAlchemy and PostgreSQL quote in their errors. It is content.
 _QUOTED_VALUES = (
+    _rule(
+        "troubleshooting",
+        r"(?s)(Invalid json output: |Could not parse LLM output: | from completion | arguments:\n\n)"
+        r".{1,4000}?(?=\. Got: |\n\nare not valid JSON|\nFor troubleshooting)",
+    ),
     _rule("input_value=", r"(input_value=).{1,200}?(?=, input_type=)"),
     _rule("[parameters:", r"(\[parameters: )(?:.*?(?=\](?:\\n|\n|\Z))|.*)"),
     _rule(
@@ -126,33 +131,50 @@ _QUOTED_VALUES = (
 )
 
 
-@functools.lru_cache(maxsize=1)
-def _secret_variables(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if _ENDS_AS_SECRET(name)]
+# Most text has no hint of any rule. A card's number has no word to go by.
+_HINTS = {hint for rule in _CREDENTIALS + _QUOTED_VALUES for hint in rule.hints if hint}
+_find_hint = re.compile("|".join([*map(re.escape, sorted(_HINTS)), r"[3-6]\d{3}[ -]?\d{4}"])).search
+
+# The environment as it last was, and the secrets in it.
+_environment: tuple[object, list[str]] = (None, [])
+
+
+@functools.lru_cache(maxsize=1024)
+def is_secret_name(name: str) -> bool:
+    return re.search(rf"(?i)(?:{_NAME})\Z", name[-40:]) is not None
 
 
 def _values_from_environment() -> list[str]:
     """Longest first. A path or a short word, such as `postgres`, stands in too many ordinary reasons."""
-    values = (os.environ.get(name, "").strip() for name in _secret_variables(tuple(os.environ)))
-    kept = [value for value in values if len(value) >= 8 and not _IS_WORD(value) and value[0] != "/"]
-    return sorted(kept, key=len, reverse=True)
+    global _environment
+    raw = getattr(os.environ, "_data", os.environ)  # reading the mapping itself decodes each variable
+    if raw != _environment[0]:
+        values = (value.strip() for name, value in dict(os.environ).items() if is_secret_name(name))
+        kept = [value for value in values if len(value) >= 8 and not _IS_WORD(value) and value[0] != "/"]
+        _environment = dict(raw), sorted(kept, key=len, reverse=True)
+    return _environment[1]
+
+
+def may_hold_secret(text: str) -> bool:
+    """False only if `masked` would leave this text as it is."""
+    if "\\" in text or _find_hint(text.lower()):
+        return True
+    return any(value in text for value in _values_from_environment())
 
 
 def masked(text: str) -> str:
     """The text without credentials, unless `scrub` is off. With capture off, without quoted values too."""
-    options = settings.current
-    if not options.scrub or len(text) < 8:
+    if not settings.current.scrub or not may_hold_secret(text):
         return text
-    rules = _CREDENTIALS if options.capture_content else _QUOTED_VALUES + _CREDENTIALS
-    values = _values_from_environment()
+    return changed_throughout(_masked_as_it_stands, text)
 
-    def mask(text: str) -> str:
-        for value in values:
-            text = text.replace(value, MASK)
-        lower = text.lower()
-        for hints, pattern, replace in rules:
-            if any(hint in lower for hint in hints):
-                text = pattern.sub(replace, text)
-        return text
 
-    return changed_throughout(mask, text)
+def _masked_as_it_stands(text: str) -> str:
+    for value in _values_from_environment():
+        text = text.replace(value, MASK)
+    lower = text.lower()
+    rules = _CREDENTIALS if settings.current.capture_content else _QUOTED_VALUES + _CREDENTIALS
+    for hints, pattern, replace in rules:
+        if any(hint in lower for hint in hints):
+            text = pattern.sub(replace, text)
+    return text

@@ -88,7 +88,7 @@ def name_of(value: object) -> str:
     """A step's name or id. Models invent names, so these are capped too."""
     if type(value) is str and 0 < len(value) <= MAX_NAME_BYTES and value.isascii():
         return value
-    return capped(printable(value), MAX_NAME_BYTES) or "unnamed"
+    return capped(masked(printable(value)[:_MASKING_MARGIN]), MAX_NAME_BYTES) or "unnamed"
 
 
 # Not printable to Python, but part of ordinary words and emoji: two no-break spaces, a wide one, the joiners.

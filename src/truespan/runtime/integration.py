@@ -14,6 +14,7 @@ from ..conventions.dialects import Dialect
 from ..core import guard, settings
 from ..core.hooks import SUPPRESSED
 from . import ambient
+from .modules import module_exists
 
 
 @dataclass(eq=False)
@@ -24,6 +25,8 @@ class Integration:
     distribution: str
     # The integration loads once this module has been imported.
     module: str
+    # A module that the framework has, and that an application's own package of the same name would lack.
+    marker: str
     # The oldest version that works.
     since: str
     # What its own spans look like, and its control-flow exceptions.
@@ -73,10 +76,12 @@ class Integration:
     def _is_supported(self) -> bool:
         from importlib import metadata  # slow to load, and a program with no framework never needs it
 
+        if not module_exists(self.marker):
+            return False
         try:
             version = metadata.version(self.distribution)
-        except metadata.PackageNotFoundError:  # the application's own package, with the framework's name
-            return False
+        except metadata.PackageNotFoundError:  # a frozen application, or a bundle that was slimmed
+            return True
         if _numbers(version) < _numbers(self.since):
             guard.warn_once(
                 "truespan: %s %s is too old to be traced; install '%s>=%s'",

@@ -15,6 +15,7 @@ import wrapt
 
 from ..core import guard
 from .scopes import Wrapper
+from .wrappers import wrapped
 
 Function = Callable[..., Any]
 Wrap = Callable[[Function], Wrapper]
@@ -98,10 +99,8 @@ class PatchSet:
         *classes, name = patch.name.split(".")
         owner = functools.reduce(getattr, classes, module)
         original = vars(owner)[name]
-        # One that `undo` lost sight of may still be beneath a stranger's, and must stay off for good.
-        wrapper: Any = wrapt.FunctionWrapper(
-            original, patch.wrap(getattr(owner, name)), lambda: self._is_on and id(wrapper) in self._ours
-        )
+        # If another library wrapped our old wrapper, keep ours disabled after reinstalling.
+        wrapper: Any = wrapped(owner, name, patch.wrap, lambda: self._is_on and id(wrapper) in self._ours)
         self._ours.add(id(wrapper))
         setattr(owner, name, wrapper)
         self._applied[patch] = owner, original, wrapper

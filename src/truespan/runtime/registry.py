@@ -9,19 +9,33 @@ from .integration import Integration
 INTEGRATIONS = {
     each.name: each
     for each in (
-        Integration("langchain", "langchain-core", "langchain_core", "0.3.72"),
-        Integration("openai_agents", "openai-agents", "agents", "0.28"),
-        Integration("a2a", "a2a-sdk", "a2a", "1.4", a2a.DIALECT),
-        Integration("adk", "google-adk", "google.adk", "2.17", adk.DIALECT),
+        Integration("langchain", "langchain-core", "langchain_core", "langchain_core.runnables", "0.3.72"),
+        Integration("openai_agents", "openai-agents", "agents", "agents.run_context", "0.28"),
+        Integration("a2a", "a2a-sdk", "a2a", "a2a.server.agent_execution", "1.4", a2a.DIALECT),
+        Integration("adk", "google-adk", "google.adk", "google.adk.runners", "2.17", adk.DIALECT),
         Integration(
-            "agent_framework", "agent-framework-core", "agent_framework", "1.26", agent_framework.DIALECT
+            "agent_framework",
+            "agent-framework-core",
+            "agent_framework",
+            "agent_framework._agents",
+            "1.26",
+            agent_framework.DIALECT,
         ),
-        Integration("crewai", "crewai", "crewai", "1.15.44", crewai.DIALECT),
-        Integration("llama_index", "llama-index-core", "llama_index.core", "0.14.26", llama_index.DIALECT),
-        Integration("mcp", "mcp", "mcp", "1.24", mcp.DIALECT),
-        Integration("pydantic_ai", "pydantic-ai-slim", "pydantic_ai", "2.82", pydantic_ai.DIALECT),
-        Integration("starlette", "starlette", "starlette", "0.20"),
-        Integration("strands", "strands-agents", "strands", "1.70", strands.DIALECT),
+        Integration("crewai", "crewai", "crewai", "crewai.crew", "1.15.44", crewai.DIALECT),
+        Integration(
+            "llama_index",
+            "llama-index-core",
+            "llama_index.core",
+            "llama_index.core.llms",
+            "0.14.26",
+            llama_index.DIALECT,
+        ),
+        Integration("mcp", "mcp", "mcp", "mcp.client.session", "1.24", mcp.DIALECT),
+        Integration(
+            "pydantic_ai", "pydantic-ai-slim", "pydantic_ai", "pydantic_ai.agent", "2.82", pydantic_ai.DIALECT
+        ),
+        Integration("starlette", "starlette", "starlette", "starlette.applications", "0.20"),
+        Integration("strands", "strands-agents", "strands", "strands.event_loop", "1.70", strands.DIALECT),
     )
 }
 _lock = ForkSafeLock()

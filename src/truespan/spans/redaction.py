@@ -12,6 +12,7 @@ from ..conventions.dialects import ROLE_KEYS
 from ..conventions.span_record import scope_of
 from ..core import settings
 from ..core.outcomes import FAILURES, read_outcome
+from ..core.secrets import MASK, is_secret_name, may_hold_secret
 from ..core.text import printable, redacted
 from .copies import copy_of
 from .rewriting import rewritten
@@ -20,19 +21,26 @@ from .rewriting import rewritten
 _MAX_BYTES = 256_000
 # These say what a span is and where it is from, and are no one's text.
 _STRUCTURE = ROLE_KEYS | {attr.OUTCOME, attr.FORCED_END, attr.RECORD, attr.ERROR_TYPE, "service.name"}
+_IDENTIFYING = _STRUCTURE | attr.IDENTIFIERS
 # What we write on our own spans has been through the hook, which may change a text each time it sees it.
-_WRITTEN_BY_US = _STRUCTURE | attr.IDENTIFIERS | attr.CONTENT | attr.DESCRIPTIONS | {attr.USER_ID, attr.TAGS}
+_WRITTEN_BY_US = _IDENTIFYING | attr.CONTENT | attr.DESCRIPTIONS | {attr.USER_ID, attr.TAGS}
 
 
 def redacted_content(span: ReadableSpan) -> ReadableSpan:
     """Another library's step: its status, events and attributes, but not its name and identifiers."""
-    copy = rewritten(span, _text, lambda each: redacted_attributes(each, _STRUCTURE | attr.IDENTIFIERS))
+    if not _may_change(span, _IDENTIFYING):
+        return span
+    copy = rewritten(span, _text, lambda each: redacted_attributes(each, _IDENTIFYING))
     return copy_of(copy, name=span.name)
 
 
 def redacted_span(span: ReadableSpan) -> ReadableSpan:
+    """Any span, name and identifiers too. One with nothing to hide is returned itself."""
+    is_ours = scope_of(span) == attr.SCOPE
+    if not _may_change(span, _WRITTEN_BY_US if is_ours else _STRUCTURE):
+        return span
     copy = rewritten(span, _text, redacted_attributes)
-    if scope_of(span) != attr.SCOPE:
+    if not is_ours:
         return copy
     attributes = span.attributes or {}
     ours: dict[str, Any] = {"name": span.name, "attributes": redacted_attributes(attributes, _WRITTEN_BY_US)}
@@ -46,7 +54,29 @@ def redacted_span(span: ReadableSpan) -> ReadableSpan:
 def redacted_attributes(attributes: Mapping[str, Any], kept: Collection[str] = _STRUCTURE) -> dict[str, Any]:
     if not settings.current.changes_text:
         return dict(attributes)
-    return {key: value if key in kept else _value(value) for key, value in attributes.items()}
+    return {
+        key: value if key in kept else MASK if _is_named_secret(key, value) else _value(value)
+        for key, value in attributes.items()
+    }
+
+
+def _is_named_secret(key: str, value: object) -> bool:
+    return isinstance(value, (str, tuple)) and settings.current.scrub and is_secret_name(str(key))
+
+
+def _may_change(span: ReadableSpan, kept: Collection[str]) -> bool:
+    """One search of all of a span's text, which spares most spans their copy."""
+    options = settings.current
+    if options.redact is not None or not options.scrub:
+        return options.changes_text
+    texts = [span.name, span.status.description or ""]
+    for holder in (span, *span.events, *span.links):
+        for key, value in (holder.attributes or {}).items():
+            if key not in kept and not isinstance(value, (int, float)):
+                if _is_named_secret(key, value):
+                    return True
+                texts.append(printable(value))
+    return may_hold_secret("\n".join(texts))
 
 
 def _text(text: str) -> str:
