@@ -19,6 +19,8 @@ FAILED_DELEGATIONS = "truespan.failed_delegations"
 HAS_FAILED_DELEGATION = "truespan.has_failed_delegation"
 # Like the notice, this leaves out a failure that a retry made good.
 HAS_UNRECOVERED_DELEGATION = "truespan.has_unrecovered_delegation"
+# Calls of one name that have the same number do the same work; see `core.tasks`.
+TASK = "truespan.task"
 # On a paused agent: the tools whose calls wait for a person.
 WAITING_FOR = "truespan.waiting_for"
 INFERRED = "truespan.inferred"

@@ -77,6 +77,8 @@ class Work(Protocol):
     def call_id(self) -> Hashable | None: ...
     @property
     def reply_id(self) -> Hashable | None: ...
+    @property
+    def task(self) -> int | None: ...
 
 
 class ExplainedWork(Work, Protocol):
@@ -245,9 +247,23 @@ class _Tree(Generic[W]):
                 retry, index = step, len(earlier)
                 while index and len(earlier) - index < _MAX_PARALLEL:
                     index -= 1
-                    if self._could_retry(earlier[index], retry):
+                    if self._is_same_work(earlier[index], step) and self._could_retry(earlier[index], retry):
                         retry = earlier.pop(index)
                         self.made_good.add(retry.id)
+
+    def _is_same_work(self, first: W, second: W) -> bool:
+        tasks, others = self._tasks_of(first), self._tasks_of(second)
+        return all(tasks[key] == others[key] for key in tasks.keys() & others.keys())
+
+    def _tasks_of(self, step: W) -> dict[Hashable, int]:
+        """The numbers of a step's task, and of the task of the tool that carries it."""
+        above = self.by_id.get(step.parent_id)
+        while above is not None and above.kind in CONTAINERS:
+            above = self.by_id.get(above.parent_id)
+        is_carried = step.kind in AGENTS and above is not None and above.kind is Kind.TOOL
+        steps = (step, above) if is_carried and above is not None else (step,)
+        numbers = {(each.kind is Kind.TOOL, each.name): getattr(each, "task", None) for each in steps}
+        return {key: number for key, number in numbers.items() if number is not None}
 
     def _could_retry(self, first: W | None, second: W | None) -> bool:
         """Whether `second` was asked for after `first` had ended, judged where their branches part."""

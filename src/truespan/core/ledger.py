@@ -155,6 +155,8 @@ def _adopt(step: Step) -> Step | None:
         while holder.parent is not None and holder.parent.registry is None:
             holder.detached = holder.detached or holder.parent.detached
             holder.parent = holder.parent.parent
+        holder.depth = 0 if holder.parent is None else holder.parent.depth + 1
+        step.depth = holder.depth + 1
         holder = None if holder.detached else holder.parent
     step.holder = holder
     if holder is not None:

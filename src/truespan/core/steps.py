@@ -10,6 +10,9 @@ from .outcomes import Kind, Verdict
 # By the names in `conventions.attributes`. A value of None is left out.
 Attributes = dict[str, Any]
 
+# A deeper step is placed beside its parent, which bounds every walk over a step's ancestors.
+MAX_DEPTH = 2000
+
 
 class Listener(Protocol):
     """Hears `started` and then `ended`, once each, for a step. Never called under the ledger's lock."""
@@ -70,6 +73,9 @@ class Step:
         listeners: tuple[Listener, ...],
         start_attributes: Attributes,
     ) -> None:
+        if parent is not None and parent.depth >= MAX_DEPTH:
+            parent = parent.parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
         self.kind = kind
         self.name = name
         self.parent = parent
@@ -106,9 +112,9 @@ class Step:
 
     def is_within(self, ancestor: Step) -> bool:
         step: Step | None = self
-        while step is not None and step is not ancestor:
+        while step is not None and step.depth > ancestor.depth:
             step = step.parent
-        return step is not None
+        return step is ancestor
 
     def open_descendants(self) -> Iterator[Step]:
         """Parents before children. A detached step and its work are left out."""

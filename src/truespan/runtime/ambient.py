@@ -20,8 +20,9 @@ from opentelemetry.context import Context
 from ..conventions.dialects import ROLE_KEYS
 from ..conventions.span_record import attributes_copied
 from ..core import settings
-from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Verdict
+from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Outcome, Verdict
 from ..core.steps import Listener
+from ..core.tasks import Tasks
 from ..spans.step import JOURNALS, LISTS, existing_tag, listed_parent
 from .step import TrackedStep
 
@@ -45,6 +46,8 @@ CONTEXT: ContextVar[Context] = _context_variable()
 class Watcher(Listener, Protocol):
     # False once its block has been left. It then hears only of work that was already under way.
     is_watching: bool
+    # Shared by its outermost steps, so that one agent can retry another's work.
+    tasks: Tasks
 
 
 class Reader:
@@ -86,7 +89,8 @@ def standing_for(step: TrackedStep | None) -> Iterator[Claim]:
 
 def as_the_reader_sees(verdict: Verdict) -> Verdict:
     """A cancellation with no other cause is no failure once the reader has left."""
-    has_left = verdict.reason == UNEXPLAINED and (current := reader.get()) is not None and current.has_left
+    is_unexplained = verdict.outcome is Outcome.CANCELLED and verdict.reason == UNEXPLAINED
+    has_left = is_unexplained and (current := reader.get()) is not None and current.has_left
     return INTERRUPTED if has_left else verdict
 
 

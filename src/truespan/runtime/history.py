@@ -35,6 +35,7 @@ class Attempt:
     target: str | None = None
     call_id: str | None = None
     reply_id: str | None = None
+    task: int | None = None
 
     @property
     def failed(self) -> bool:
@@ -52,6 +53,8 @@ class History:
                 step.last_reply_ns = agent.last_reply_ns
 
     def ended(self, step: Any) -> None:
+        if step.task is not None:  # it was ended by force
+            step.number_task(step.verdict)
         if step.kind is Kind.RUN and step.is_counted:
             _run_ended(step)
         elif step.attempt is not None or _may_need_notice(step):
@@ -116,7 +119,7 @@ def _note(step: TrackedStep) -> None:
             step.verdict.reason,
             step.end_ns,
         )
-        attempt.target = step.attribute(attr.TARGET)
+        attempt.target, attempt.task = step.attribute(attr.TARGET), step.attribute(attr.TASK)
 
 
 def _attempt(step: TrackedStep, run: TrackedStep) -> Attempt:

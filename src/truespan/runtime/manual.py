@@ -9,8 +9,7 @@ from typing import Any, TypeVar, cast, overload
 
 from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
-from ..core import guard, settings
-from ..core.content import captured
+from ..core import guard
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Verdict, failure
 from ..core.results import TOOL_ERROR, verdict_of_result
 from ..core.steps import Attributes
@@ -90,7 +89,7 @@ class Block:
 
     def _begin(self, name: str | None, input: object) -> StepScope:
         with guard.Guard("starting a step"):
-            return StepScope(live.start(self._kind, name or "", None, self._attributes(), captured(input)))
+            return StepScope(live.start(self._kind, name or "", None, self._attributes(), input))
         return StepScope(None)
 
     def _final_verdict(self, exception: BaseException | None) -> Verdict:
@@ -102,11 +101,13 @@ class Block:
     def __call__(self, function: F) -> F:
         """Decorate a function, a coroutine function or a generator of either sort."""
         name = self._name or getattr(function, "__name__", type(function).__name__)
+        try:
+            signature = inspect.signature(function)
+        except (TypeError, ValueError):  # some built-in functions have none
+            signature = inspect.Signature()
 
         def begin(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepScope:
-            return self._begin(
-                name, _arguments(function, args, kwargs) if settings.current.capture_content else None
-            )
+            return self._begin(name, _arguments(signature, args, kwargs))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return call_and_follow(begin(None, args, kwargs), function, args, kwargs)
@@ -127,10 +128,10 @@ class Block:
         return cast(F, functools.wraps(function)(wrapper))
 
 
-def _arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+def _arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     try:
-        named = inspect.signature(function).bind(*args, **kwargs).arguments
-    except (TypeError, ValueError):
+        named = signature.bind(*args, **kwargs).arguments
+    except TypeError:
         return None
     return {name: value for name, value in named.items() if name not in ("self", "cls")}
 

@@ -25,7 +25,7 @@ class Pause:
         span = run.span or run.foreign
         self.links = () if span is None else (Link(span.get_span_context()),)
         self._counts = run.failed_steps, run.failed_delegations
-        self._attempts = attempts
+        self._attempts, self._tasks = attempts, run.tasks
         self._seen_by = tuple(map(weakref.ref, _turns(run)))
 
     def carry_into(self, run: TrackedStep) -> None:
@@ -33,6 +33,8 @@ class Pause:
         run.links = run.links or self.links
         run.count_failures(*self._counts)
         history.add(run, self._attempts)
+        if self._attempts:
+            run.tasks = self._tasks
         seen_by = [reference() for reference in self._seen_by]
         for watcher in _turns(run) if self._attempts else ():
             if watcher not in seen_by:

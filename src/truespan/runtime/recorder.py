@@ -94,7 +94,7 @@ class Recorder:
             event.name,
             parent,
             attributes,
-            captured(event.input),
+            captured(event.input) if event.kind is Kind.MODEL else event.input,
             time_ns=_time(event.time_ns),
             # The event names its parent, so the step that the caller happens to be in must not.
             context=context if parent is None else Context(),

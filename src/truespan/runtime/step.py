@@ -9,8 +9,9 @@ from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
 from ..core import answers, guard, settings
 from ..core.content import Message, captured, captured_messages
-from ..core.outcomes import AGENTS, CONTAINERS, SUCCESS, Kind, Verdict, failure
+from ..core.outcomes import AGENTS, CONTAINERS, SUCCESS, Kind, Outcome, Verdict, failure
 from ..core.results import verdict_of_result
+from ..core.tasks import Tasks, is_malformed
 from ..core.values import size_of
 from ..spans.step import SpanStep
 from ..spans.step_attributes import input_attributes
@@ -33,6 +34,9 @@ class TrackedStep(SpanStep):
     tracker: Keeper
     # The turns that hear of this step, and so of its descendants.
     watchers: tuple[Any, ...] = ()
+    # Until the step ends: its input as it was given, which tells a retry from other work. None is not known.
+    task: object = None
+    tasks: Tasks
     # For a tool: whether an agent has started on the work that it hands over.
     has_delegated = False
     # For an observed step: what an integration saw, which outranks the span.
@@ -81,9 +85,24 @@ class TrackedStep(SpanStep):
 
     def set_input(self, value: object) -> None:
         """For an input that is known only after the step's start."""
+        self.task = value
         if (text := captured(value)) is not None:
             self.input = text
             self.end_attributes.update(input_attributes(self))
+
+    def number_task(self, verdict: Verdict) -> None:
+        """Record which earlier failure this step repeats, and forget its input."""
+        task, self.task = self.task, None
+        is_tool = self.kind is Kind.TOOL
+        failed = verdict.outcome not in (Outcome.SUCCESS, Outcome.INTERRUPTED)
+        if not self.is_counted or self.kind in CONTAINERS or self.kind is Kind.MODEL:
+            return
+        if failed and is_tool and not self.has_delegated and is_malformed(verdict):
+            return
+        # A tool can succeed although the agent that it ran has failed.
+        failed = failed or self.failed_delegations > 0 or self.holds_cancelled
+        if (number := self.tasks.number((is_tool, self.name), task, failed=failed)) is not None:
+            self.end_attributes[attr.TASK] = number
 
     def set_output(self, value: object) -> None:
         """Measure the output, and keep it if capture is on."""

@@ -16,11 +16,13 @@ from opentelemetry.trace import Link, StatusCode, TracerProvider
 
 from ..conventions import attributes as attr
 from ..core import answers, timer
+from ..core.content import captured
 from ..core.forks import after_fork
 from ..core.hooks import SUPPRESSED
 from ..core.ledger import MAX_AGE_SECONDS, Ledger
 from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, failure
 from ..core.steps import Attributes, Listener
+from ..core.tasks import Tasks
 from ..core.text import name_of
 from ..spans.step import Writes
 from ..spans.writer import SpanWriter
@@ -59,7 +61,7 @@ class Tracker:
         name: object,
         parent: TrackedStep | None = None,
         attributes: Attributes | None = None,
-        input: str | None = None,
+        input: object = None,
         *,
         time_ns: int | None = None,
         context: Context | None = None,
@@ -68,8 +70,8 @@ class Tracker:
     ) -> TrackedStep:
         """Start a step under `parent`, or under the ambient step where that is nearer.
 
-        A `kind` of None is an agent: a run if it is outermost, else a delegation. `input` is captured text.
-        A `context` stands in for the current one.
+        A `kind` of None is an agent: a run if it is outermost, else a delegation. `input` is the raw value,
+        but a model's is its captured messages. A `context` stands in for the current one.
         """
         if context is None:
             context = ambient.CONTEXT.get()
@@ -84,7 +86,11 @@ class Tracker:
         if parent is not None and parent.foreign and ambient.step_of(context.get(ambient.SPAN)) is not parent:
             context = trace.set_span_in_context(parent.foreign, context)  # its library left it not current
         step = self.new_step(kind or agent_kind(parent), name, parent, attributes or {}, time_ns)
-        step.input, step.context = input, context
+        step.context = context
+        if step.kind is Kind.MODEL and type(input) is str:
+            step.input = input
+        elif input is not None:
+            step.input, step.task = captured(input), input
         if writes is not Writes.ALWAYS:
             step.writes = writes
         if links:
@@ -123,6 +129,10 @@ class Tracker:
         if watchers:
             step.watchers = watchers
             step.listeners += watchers
+        if parent is not None and not _is_over(parent):
+            step.tasks = parent.tasks
+        else:
+            step.tasks = watchers[0].tasks if watchers else Tasks()
         return step
 
     def begin(self, step: TrackedStep) -> None:
@@ -169,6 +179,8 @@ class Tracker:
         else:
             verdict = ambient.as_the_reader_sees(verdict)
         verdict = answers.apply(step, verdict, time_ns)
+        if step.task is not None:
+            step.number_task(verdict)
         is_failed_tool = step.kind is Kind.TOOL and verdict.failed and step.is_counted
         if is_failed_tool and not step.has_delegated and (target := step.attribute(attr.TARGET)):
             self.infer_delegation(target, step, verdict, time_ns)

@@ -90,7 +90,7 @@ class RemoteBlock(Block):
             return
         own = [row for row in rows if row.parent_id is None and row.kind in AGENTS and row.name == step.name]
         if self._reported.outcome is Outcome.SUCCESS and own and own[-1].failed:
-            self._reported = failure(own[-1].reason)  # the worker wrote itself as a `delegation()`
+            self._reported = failure(own[-1].reason, own[-1].error_type)  # it was a `delegation()` there
         merge_rows(step, rows, self._merged)
         self._merged.update(row.id for row in rows if row.outcome is not Outcome.UNKNOWN)
 

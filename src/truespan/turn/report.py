@@ -62,7 +62,7 @@ def read(report: object) -> tuple[Verdict, list[Row]]:
 
 
 def _verdict_of(run: Row) -> Verdict:
-    return TOO_EARLY if run.outcome is None else Verdict(run.outcome, run.reason)
+    return TOO_EARLY if run.outcome is None else Verdict(run.outcome, run.reason, run.error_type)
 
 
 def _rows_to_keep(rows: Sequence[Row]) -> list[Row]:

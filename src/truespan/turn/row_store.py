@@ -15,6 +15,7 @@ from ..core.forks import after_fork
 from ..core.hooks import call_hook
 from ..core.outcomes import SUCCESS, ForcedEnd, Kind, Outcome, Verdict, inherited
 from ..core.steps import Step
+from ..core.tasks import Tasks
 from ..core.text import name_of
 from .labels import query_of
 from .rows import Row
@@ -30,6 +31,7 @@ class RowStore:
         self._unshown: set[str] = set()
         self._failed_nodes: set[str] = set()
         self.is_watching = True
+        self.tasks = Tasks()
         self._open: dict[Step, None] = {}
         # By `id(step)`, since holding an ended step would hold its span too.
         self._ids: dict[int, str] = {}
@@ -170,6 +172,8 @@ class RowStore:
             forced_end=verdict.forced,
             detached=step.detached,
             end_ns=max(time_ns, step.start_ns),
+            error_type=verdict.error_type,
+            task=step.attribute(attr.TASK),
             output=step.output,
             output_size=step.output_size,
             target=_text(step, attr.TARGET),

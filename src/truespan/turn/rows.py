@@ -19,6 +19,7 @@ class Row:
     # None while the step runs.
     outcome: Outcome | None = None
     reason: str | None = None
+    error_type: str | None = None
     label: str = field(init=False)
     start_ns: int | None = None
     end_ns: int | None = None
@@ -34,6 +35,8 @@ class Row:
     target: str | None = None
     call_id: str | None = None
     reply_id: str | None = None
+    # Steps of one name that have different numbers do other work; see `core.tasks`.
+    task: int | None = None
 
     def __post_init__(self) -> None:
         start, end = self.start_ns, self.end_ns

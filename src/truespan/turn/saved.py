@@ -19,8 +19,18 @@ TURN = "truespan.turn"
 # Older readers of version 1 refuse any other kind. A node is stored as a tool, with an `exact_kind`.
 _KINDS = (Kind.RUN, Kind.DELEGATION, Kind.TOOL, Kind.MODEL, Kind.RETRIEVAL)
 _STORED = tuple(each.name for each in fields(Row) if each.init)
-_TEXTS = ("parent_id", "reason", "output", "query", "forced_end", "target", "call_id", "reply_id")
-_NUMBERS = ("start_ns", "end_ns", "output_size")
+_TEXTS = (
+    "parent_id",
+    "reason",
+    "error_type",
+    "output",
+    "query",
+    "forced_end",
+    "target",
+    "call_id",
+    "reply_id",
+)
+_NUMBERS = ("start_ns", "end_ns", "output_size", "task")
 
 
 def encoded(format: str, rows: Iterable[Row], **more: object) -> str:
