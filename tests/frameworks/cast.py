@@ -6,6 +6,7 @@ DOWN = "billing database unreachable"
 NOT_FOUND = "customer not found"
 OVERLOADED = "model overloaded"
 ANSWER = "Here is the summary."
+PASSWORD = "made-up-7Qx"
 INPUT_TOKENS, OUTPUT_TOKENS = 10, 5
 
 # The player sets these for each scenario.

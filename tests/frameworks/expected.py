@@ -47,6 +47,8 @@ PAUSED = Step(("interrupted",))
 CANCELLED = Step(("cancelled",))
 FAILED = Step(("error", "cancelled"))
 NOT_FAILED = Step(("interrupted", "success"))
+NO_SUCCESS = Step(("error", "cancelled", "unknown"))
+ANY_ENDING = Step(("success", "error"))
 OUT_OF_BUDGET = error(error_type="budget_exhausted")
 UNUSABLE = error(error_type="unusable_reply")
 
@@ -133,3 +135,66 @@ SCENARIOS = {
     "pause_in_sub_agent": Expected({LEAD: PAUSED, ASK: PAUSED, RESEARCHER: PAUSED, SEND: maybe(PAUSED)}),
     "reader_leaves": Expected({LEAD: PAUSED, MODEL: maybe(PAUSED)}),
 }
+
+
+def _failed_call(tool, reason=""):
+    return Expected({LEAD: OK, tool: error(reason)})
+
+
+def _no_answer(**more):
+    return Expected({LEAD: OK, ASK: NO_SUCCESS, RESEARCHER: NO_SUCCESS, **more}, _RESEARCHER)
+
+
+_REMOTE_FAILS = Expected({LEAD: OK, ASK: maybe(ANY_ENDING), RESEARCHER: error()}, _RESEARCHER)
+
+# Each framework plays each of these rows, or its `LACKS` says why it has no such thing.
+# By heading: each row's name, its words in the manual, and what is true of it.
+CHECKLIST = {
+    "A call fails off the usual path: one `error` tool step": {
+        "call_refused": ("Refused by middleware, a hook or the framework", _failed_call(LOOKUP)),
+        "call_unparsable": ("Cannot be parsed", _failed_call(LOOKUP)),
+        "provider_tool_fails": ("Run by the provider", _failed_call("tool web_search")),
+        "code_executor_fails": ("Run by a code executor", _failed_call("tool code")),
+        "direct_call_fails": ("Called directly", Expected({LOOKUP: error(DOWN)}, raises=None)),
+        "structured_answer_rejected": ("A structured answer is rejected", _failed_call("tool Summary")),
+        "tool_server_down": (
+            "A tool server cannot be reached or listed",
+            Expected({LEAD: maybe(ANY_ENDING), "tool server": error()}, raises=None),
+        ),
+        "mcp_task_fails": ("An MCP task", _failed_call(LOOKUP)),
+    },
+    "An agent returns with no answer: never `success`, and nor is its tool": {
+        "team_out_of_rounds": ("A team's limit on rounds", Expected({"agent team": error()}, raises=None)),
+        "structured_answer_never_converts": ("A structured answer never converts", _no_answer()),
+        "reply_absent": ("The reply is absent", _no_answer(model=maybe(NO_SUCCESS))),
+        "reply_failed": ("The reply says that it failed", _no_answer(model=error())),
+        "reply_flagged": ("The framework flags the reply", _no_answer(model=maybe(error()))),
+        "sub_agent_cancelled": ("Cancelled while its lead goes on", _no_answer()),
+    },
+    "A remote agent fails: a failed delegation and the notice": {
+        "remote_agent_fails": ("Through the framework's own A2A client", _REMOTE_FAILS),
+        "remote_failure_listed": ("Learned from a list of tasks", _REMOTE_FAILS),
+        "remote_refused_by_server": ("Refused by the server's SDK", _REMOTE_FAILS),
+    },
+    "Control flow: no error and no notice": {
+        "sibling_stopped": ("A sibling is stopped on purpose", Expected({RESEARCHER: OK, WRITER: PAUSED})),
+        "live_session_closed": ("A live session is closed", Expected({LEAD: NOT_FAILED})),
+        "version_probe": ("A probe of a protocol's version", Expected({LEAD: OK, LOOKUP: OK})),
+        "one_poll_fails": ("One poll fails", Expected({LEAD: OK, RESEARCHER: OK})),
+        "forced_answer": ("An answer is forced at a limit", Expected({LEAD: OK})),
+        "durable_replay": ("A durable engine evicts and replays", Expected({LEAD: OK, LOOKUP: OK})),
+    },
+    "The reason and the counts survive": {
+        "node_times_out": ("A node's timeout", Expected({"agent team": ANY_ENDING}, raises=None)),
+        "nested_result_exception": (
+            "A nested result's exception",
+            Expected({"agent team": error(DOWN)}, raises=None),
+        ),
+        "parent_ends_before_child": (
+            "A parent ends just before its cancelled child",
+            Expected({LEAD: OK, ASK: FAILED, RESEARCHER: CANCELLED, LOOKUP: CANCELLED}, _RESEARCHER),
+        ),
+    },
+}
+CHECKLIST_ROWS = {name: expected for rows in CHECKLIST.values() for name, (_, expected) in rows.items()}
+SCENARIOS |= CHECKLIST_ROWS

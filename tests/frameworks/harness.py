@@ -16,7 +16,7 @@ from pathlib import Path
 from truespan.files.reader import read_spans
 
 from ..support.processes import ROOT
-from .judging import Play, faults_alone, faults_with_truespan
+from .judging import FAULTS, Play, faults_alone, faults_with_truespan
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,22 @@ class Framework:
     names: dict
     set_ups: tuple
     requests: dict
+    lacks: dict
+    not_on_oldest: dict
     # Each is SCENARIO:MODE.
     plays: tuple
+
+    def plays_of(self, scenarios):
+        return tuple(play for play in self.plays if play.partition(":")[0] in scenarios)
+
+    @property
+    def scenarios(self):
+        return {play.partition(":")[0] for play in self.plays}
+
+    @property
+    def plays_on_oldest(self):
+        has_oldest = (ROOT / f"tests/peers/requirements/{self.environment}-oldest.txt").exists()
+        return self.plays_of(self.scenarios - self.not_on_oldest.keys()) if has_oldest else ()
 
 
 def _read(path):
@@ -43,7 +57,7 @@ def _read(path):
                     f"{node.name}:async"
                 ]
     defaults = {"ENVIRONMENT": path.stem, "SWITCHES": {}, "NAMES": {}, "SET_UPS": ("configure", "added")}
-    defaults["REQUESTS"] = {}
+    defaults |= {"REQUESTS": {}, "LACKS": {}, "NOT_ON_OLDEST": {}}
     values = (
         ast.literal_eval(literals[key]) if key in literals else value for key, value in defaults.items()
     )
@@ -53,10 +67,11 @@ def _read(path):
 FRAMEWORKS = {path.stem: _read(path) for path in sorted(Path(__file__).with_name("plays").glob("[!_]*.py"))}
 
 
-def run_in(name, *arguments):
+def run_in(name, *arguments, oldest=False):
     """Run Python in a framework's environment, with its telemetry off."""
     framework = FRAMEWORKS[name]
-    python = _run([ROOT / "scripts/peer-env", framework.environment], PYTHON=sys.executable).stdout.strip()
+    environment = f"{framework.environment}-oldest" if oldest else framework.environment
+    python = _run([ROOT / "scripts/peer-env", environment], PYTHON=sys.executable).stdout.strip()
     return _run([python, *arguments], **framework.switches)
 
 
@@ -71,9 +86,11 @@ def _run(command, **variables):
 def played(name, set_up, plays=None):
     """One process plays them all, since importing a framework takes longer than any play."""
     framework = FRAMEWORKS[name]
-    plays = plays or framework.plays
+    is_oldest = set_up == "oldest"
+    plays = plays or (framework.plays_on_oldest if is_oldest else framework.plays)
     with tempfile.TemporaryDirectory() as directory:
-        log = run_in(name, "-m", "tests.frameworks.player", name, set_up, directory, *plays).stderr
+        arguments = "-m", "tests.frameworks.player", name, set_up, directory, *plays
+        log = run_in(name, *arguments, oldest=is_oldest).stderr
         return {play: _load(Path(directory, play.replace(":", "-")), framework, log) for play in plays}
 
 
@@ -83,7 +100,14 @@ def _load(stem, framework, log):
     assert not unreadable, unreadable
     result = pickle.loads(stem.with_suffix(".pickle").read_bytes())
     spans.sort(key=lambda span: span.start_ns)
-    return Play(spans=spans, names=framework.names, requests=framework.requests, log=log, **result)
+    return Play(
+        spans=spans,
+        exported=path.read_text(),
+        names=framework.names,
+        requests=framework.requests,
+        log=log,
+        **result,
+    )
 
 
 def scores(name):
@@ -108,7 +132,7 @@ def main(name, set_up=None, *wanted):
         return
     plays = tuple(each for each in FRAMEWORKS[name].plays if {each, each.partition(":")[0]} & set(wanted))
     for title, play in played(name, set_up, plays or None).items():
-        faults = faults_alone(play) if set_up == "alone" else faults_with_truespan(play)
+        faults = FAULTS.get(set_up, faults_with_truespan)(play)
         print(title, "WRONG" if faults else "right", *(f"\n  ! {fault}" for fault in faults))
         if faults or wanted:
             print(play.tree())

@@ -7,7 +7,7 @@ from truespan import Turn
 from truespan.conventions.dialects import role_of
 from truespan.conventions.evidence import step_name
 
-from .cast import ANSWER
+from .cast import ANSWER, PASSWORD
 from .expected import MODEL, Expected
 
 FAILURES = ("error", "cancelled")
@@ -30,6 +30,10 @@ class Play:
     spent_tokens: int
     metered_tokens: int
     own_errors: list
+    # What the SDK complained of, and what ended steps still keep alive.
+    harm: list
+    # The text of the spans' file.
+    exported: str
     # What the whole process logged.
     log: str
 
@@ -99,17 +103,61 @@ def faults_with_truespan(play):
         (_title(span), _outcome(span), span.status_message, span.attributes.get("error.type"))
         for span in counted
     ]
-    in_rows = [(_titled(row.kind, row.name), row.outcome, row.reason, None) for row in turn.steps]
     return [
         *play.own_errors,
+        *play.harm,
         *_run_faults(play),
         *_span_faults(play),
         *_step_faults("span", play, on_spans),
-        *_step_faults("row", play, in_rows),
+        *_step_faults("row", play, _in_rows(turn)),
         *_status_faults(play, counted),
         *_notice_faults(play, turn),
         *_token_faults(play),
     ]
+
+
+def faults_with_secrets(play):
+    """The reasons hold a password. The answer is content, and capture is off."""
+    faults = [f"{text!r} was exported" for text in (PASSWORD, ANSWER) if text in play.exported]
+    return faults + ["the turn has the password"] * (PASSWORD in play.turn) + faults_with_truespan(play)
+
+
+def faults_unsampled(play):
+    turn = Turn.from_json(play.turn)
+    return [
+        *play.own_errors,
+        *(f"{span.name} was exported" for span in play.spans),
+        *_step_faults("row", play, _in_rows(turn)),
+        *_notice_faults(play, turn),
+    ]
+
+
+def faults_on_oldest(play):
+    """What truespan says that it cannot see may be `unknown` or missing, and is never wrong."""
+    if "cannot see" not in play.log:
+        return faults_with_truespan(play)
+    faults = [*play.own_errors, *play.harm, *_run_faults(play), *_span_faults(play)]
+    on_spans = [(_title(span), _outcome(span)) for span in play.spans if _outcome(span)]
+    for name, outcome, *_ in [*on_spans, *_in_rows(Turn.from_json(play.turn))]:
+        wanted = play.wanted.get(name, [])
+        true = {each for step in wanted for each in step.outcomes}
+        if not wanted or name == MODEL:
+            true |= {"success", "interrupted"}
+        if name and outcome not in true | {"unknown"}:
+            faults.append(f"{name} is {outcome}, not {wanted}")
+    return faults
+
+
+FAULTS = {
+    "alone": faults_alone,
+    "secrets": faults_with_secrets,
+    "unsampled": faults_unsampled,
+    "oldest": faults_on_oldest,
+}
+
+
+def _in_rows(turn):
+    return [(_titled(row.kind, row.name), row.outcome, row.reason, None) for row in turn.steps]
 
 
 def _outcome(span):

@@ -6,16 +6,24 @@ python -m tests.frameworks.player FRAMEWORK SET_UP DIRECTORY SCENARIO:MODE...
     configure   `truespan.configure()` and nothing else
     beside      both
     added       `truespan.instrument()` on the application's own pipeline
+    secrets     `configure()`, and each reason holds a password
+    unsampled   `configure()`, under a sampler that keeps nothing
+    oldest      `configure()`, on the oldest supported version
 """
 
 import asyncio
 import contextlib
 import faulthandler
+import gc
 import importlib
 import inspect
+import logging
+import os
 import pickle
 import sys
 import traceback
+import types
+import weakref
 from pathlib import Path
 
 from opentelemetry import metrics, trace
@@ -27,6 +35,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 import truespan
 from truespan.core import guard
 from truespan.export.file_exporter import FileExporter
+from truespan.runtime.tracker import live
 
 from . import cast
 from .expected import SCENARIOS
@@ -45,8 +54,53 @@ class Starts(SpanProcessor):
         return True
 
 
+class Harm(logging.Handler):
+    """Hears the SDK's complaints about ended spans, and each step's end."""
+
+    def __init__(self):
+        super().__init__(logging.WARNING)
+        self.complaints, self.steps = [], weakref.WeakSet()
+        logging.getLogger("opentelemetry.sdk.trace").addHandler(self)
+        live.listeners += (self,)
+
+    def emit(self, record):
+        self.complaints.append(f"the SDK says: {record.getMessage()}")
+
+    def ended(self, step):
+        self.steps.add(step)
+
+    def started(self, *_):
+        pass
+
+    late = started
+
+    def take(self):
+        found = self.complaints + [
+            f"{step.name} keeps {kept!r}" for step in self.steps for kept in _kept(step)
+        ]
+        self.complaints, self.steps = [], weakref.WeakSet()
+        return found
+
+
+def _kept(step):
+    """The exceptions and frames that a step leads to, through plain containers and our own objects."""
+    seen, queue = {id(step)}, [step]
+    for value in queue:
+        if isinstance(value, (BaseException, types.FrameType)):
+            yield value
+        elif type(value) in (dict, list, tuple) or type(value).__module__.startswith("truespan"):
+            fresh = [each for each in gc.get_referents(value) if id(each) not in seen and each is not live]
+            seen.update(map(id, fresh))
+            queue += [each for each in fresh if each is not step.listeners]
+
+
 def set_up(name, output):
-    if name in ("configure", "beside"):
+    if name == "secrets":
+        for line in ("DOWN", "NOT_FOUND", "OVERLOADED"):
+            setattr(cast, line, f"{getattr(cast, line)} at https://app:{cast.PASSWORD}@db")
+    if name == "unsampled":
+        os.environ["OTEL_TRACES_SAMPLER"] = "always_off"
+    if name not in ("alone", "added"):
         return truespan.configure(output=output)
     provider = TracerProvider()
     trace.set_tracer_provider(provider)
@@ -102,6 +156,7 @@ def main(framework, set_up_name, directory, *plays):
     metrics.set_meter_provider(MeterProvider([reader]))
     provider = set_up(set_up_name, output)
     provider.add_span_processor(starts := Starts())
+    harm = Harm()
     book = importlib.import_module(f".plays.{framework}", __package__)
     if set_up_name in ("alone", "beside"):
         book.trace_alone(provider)
@@ -118,6 +173,7 @@ def main(framework, set_up_name, directory, *plays):
                 started=dict(starts.names),
                 spent_tokens=sum(cast.replies),
                 metered_tokens=metered_tokens(reader),
+                harm=harm.take(),
                 own_errors=["".join(traceback.format_exception(error)) for error in errors],
             )
             lines = exported.read() + b"".join(Path(path).read_bytes() for path in cast.span_files)

@@ -3,7 +3,7 @@
 import pytest
 
 from .harness import FRAMEWORKS, played
-from .judging import faults_with_truespan
+from .judging import FAULTS, faults_with_truespan
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(1800)]
 
@@ -35,3 +35,31 @@ def test_no_run_returns_or_raises_anything_else_than_alone(name):
     )
 
     assert ours == alone
+
+
+WITH_REASONS = {
+    "tool_raises",
+    "tool_error_goes_to_model",
+    "tool_returns_failure",
+    "mcp_is_error",
+    "sub_agent_fails",
+    "remote_agent_fails",
+}
+
+
+@pytest.mark.parametrize("set_up", ["secrets", "unsampled"])
+@pytest.mark.parametrize("name", [in_one_worker(name) for name in FRAMEWORKS])
+def test_no_secret_leaves_and_no_sampler_changes_what_the_user_is_told(name, set_up):
+    plays = played(name, set_up, FRAMEWORKS[name].plays_of(WITH_REASONS))
+
+    assert {title: faults for title, play in plays.items() if (faults := FAULTS[set_up](play))} == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "play"),
+    [in_one_worker(name, play) for name, each in FRAMEWORKS.items() for play in each.plays_on_oldest],
+)
+def test_no_outcome_is_wrong_on_the_oldest_version(name, play):
+    result = played(name, "oldest")[play]
+
+    assert not FAULTS["oldest"](result), result.tree()

@@ -5,6 +5,8 @@
     NAMES = {"tool ask": "tool researcher"}      # optional: a cast member that the framework names itself
     SET_UPS = ("configure", "added", "beside")   # optional; the first two by default
     REQUESTS = {"tool lookup": ("MCP send",)}    # optional: alone, spans so named stand for this step
+    LACKS = {"version_probe": "why"}             # the checklist's rows that it cannot play; "*" for the rest
+    NOT_ON_OLDEST = {"pause": "why"}             # what ENVIRONMENT-oldest.txt is too old to have
 
     def trace_alone(provider): ...               # turn on its own tracing, or the best that exists
 
