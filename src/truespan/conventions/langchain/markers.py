@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.outcomes import SUCCESS, Outcome, Verdict, failure
+from ...core.outcomes import SUCCESS, UNKNOWN, Outcome, Verdict, failure
 from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
 from . import messages
 
@@ -17,12 +17,13 @@ LAUNCH_TOOL = "start_async_task"
 PARSE_ERROR_TOOL = "_Exception"
 # The `error.type` of a call whose arguments do not parse, or do not fit the structured answer's schema.
 INVALID_CALL = "invalid_tool_call"
+UNKNOWN_TOOL = "unknown_tool"
 
 _HAND_OFF_PREFIX = "transfer_to_"
 _CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")
 
 # Frameworks' own fixed sentences, and each one's `error.type`. These follow an error status.
-_UNKNOWN_TOOL = r"(?:Error: )?\S+ is not a valid tool, try one of \[", "unknown_tool"
+_UNKNOWN_TOOL = r"(?:Error: )?\S+ is not a valid tool, try one of \[", UNKNOWN_TOOL
 _KINDS_OF_ERROR = (_UNKNOWN_TOOL, ("User rejected the tool call for `", APPROVAL_REJECTED))
 _NO_SUCH_TASK = "No tracked task found for task_id: ", TOOL_ERROR
 # These tools fail in words alone, with a status that says success.
@@ -88,7 +89,7 @@ def verdict_of_answer(tool_name: str, answer: object) -> Verdict:
     verdict = verdict_of_result(tool_name, answer)
     if verdict.outcome is Outcome.ERROR:
         sentences = _KINDS_OF_ERROR + FAIL_IN_WORDS.get(tool_name, ())
-    elif verdict is SUCCESS and tool_name in FAIL_IN_WORDS:
+    elif (verdict is SUCCESS or verdict is UNKNOWN) and tool_name in FAIL_IN_WORDS:
         sentences = FAIL_IN_WORDS[tool_name]
     else:
         return verdict
