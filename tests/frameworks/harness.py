@@ -40,9 +40,14 @@ class Framework:
         return {play.partition(":")[0] for play in self.plays}
 
     @property
+    def old_set_ups(self):
+        """`oldest`, and `oldest-1` for an older major version."""
+        pins = (ROOT / "tests/peers/requirements").glob(f"{self.environment}-oldest*.txt")
+        return sorted(path.stem.removeprefix(f"{self.environment}-") for path in pins)
+
+    @property
     def plays_on_oldest(self):
-        has_oldest = (ROOT / f"tests/peers/requirements/{self.environment}-oldest.txt").exists()
-        return self.plays_of(self.scenarios - self.not_on_oldest.keys()) if has_oldest else ()
+        return self.plays_of(self.scenarios - self.not_on_oldest.keys())
 
 
 def _read(path):
@@ -67,10 +72,10 @@ def _read(path):
 FRAMEWORKS = {path.stem: _read(path) for path in sorted(Path(__file__).with_name("plays").glob("[!_]*.py"))}
 
 
-def run_in(name, *arguments, oldest=False):
+def run_in(name, *arguments, old=""):
     """Run Python in a framework's environment, with its telemetry off."""
     framework = FRAMEWORKS[name]
-    environment = f"{framework.environment}-oldest" if oldest else framework.environment
+    environment = f"{framework.environment}-{old}" if old else framework.environment
     python = _run([ROOT / "scripts/peer-env", environment], PYTHON=sys.executable).stdout.strip()
     return _run([python, *arguments], **framework.switches)
 
@@ -86,11 +91,11 @@ def _run(command, **variables):
 def played(name, set_up, plays=None):
     """One process plays them all, since importing a framework takes longer than any play."""
     framework = FRAMEWORKS[name]
-    is_oldest = set_up == "oldest"
-    plays = plays or (framework.plays_on_oldest if is_oldest else framework.plays)
+    old = set_up if set_up.startswith("oldest") else ""
+    plays = plays or (framework.plays_on_oldest if old else framework.plays)
     with tempfile.TemporaryDirectory() as directory:
         arguments = "-m", "tests.frameworks.player", name, set_up, directory, *plays
-        log = run_in(name, *arguments, oldest=is_oldest).stderr
+        log = run_in(name, *arguments, old=old).stderr
         return {play: _load(Path(directory, play.replace(":", "-")), framework, log) for play in plays}
 
 
@@ -132,7 +137,7 @@ def main(name, set_up=None, *wanted):
         return
     plays = tuple(each for each in FRAMEWORKS[name].plays if {each, each.partition(":")[0]} & set(wanted))
     for title, play in played(name, set_up, plays or None).items():
-        faults = FAULTS.get(set_up, faults_with_truespan)(play)
+        faults = FAULTS.get(set_up.partition("-")[0], faults_with_truespan)(play)
         print(title, "WRONG" if faults else "right", *(f"\n  ! {fault}" for fault in faults))
         if faults or wanted:
             print(play.tree())

@@ -56,10 +56,15 @@ def test_no_secret_leaves_and_no_sampler_changes_what_the_user_is_told(name, set
 
 
 @pytest.mark.parametrize(
-    ("name", "play"),
-    [in_one_worker(name, play) for name, each in FRAMEWORKS.items() for play in each.plays_on_oldest],
+    ("name", "set_up", "play"),
+    [
+        in_one_worker(name, set_up, play)
+        for name, framework in FRAMEWORKS.items()
+        for set_up in framework.old_set_ups
+        for play in framework.plays_on_oldest
+    ],
 )
-def test_no_outcome_is_wrong_on_the_oldest_version(name, play):
-    result = played(name, "oldest")[play]
+def test_no_outcome_is_wrong_on_the_oldest_version(name, set_up, play):
+    result = played(name, set_up)[play]
 
     assert not FAULTS["oldest"](result), result.tree()
