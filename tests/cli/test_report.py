@@ -155,6 +155,17 @@ def test_a_hand_off_that_a_retry_made_good_is_a_cause_but_is_not_hidden(report):
     assert (found["hidden_failures"], found["answers"]) == (0, [])
 
 
+@pytest.mark.parametrize(("second", "hidden"), [("ACME", 0), ("GLOBEX", 1)])
+def test_only_a_retry_of_the_same_work_makes_a_failure_good(traces, report, second, hidden):
+    with truespan.watch() as turn, truespan.run("lead"):
+        with truespan.tool("price", input={"symbol": "ACME"}) as first:
+            first.fail("no quote")
+        with truespan.tool("price", input={"symbol": second}):
+            pass
+
+    assert report(request_line(traces.spans))["hidden_failures"] == len(turn.hidden_failures) == hidden
+
+
 def test_evidence_outranks_a_status_and_control_flow_records_and_plumbing_are_no_causes(report):
     found = report(
         span("graph", 1, 0, CHAIN, code=1),

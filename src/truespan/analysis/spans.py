@@ -48,6 +48,8 @@ class Details(NamedTuple):
     call_id: str | None
     # For a chain: the task of a graph that it runs in.
     task: str | None
+    # Calls of one name with the same number did the same work; see `core.tasks`.
+    task_number: int | None
     # What a command keeps for itself.
     extra: Any
 
@@ -107,6 +109,10 @@ class Span:
         return self.details.call_id
 
     @property
+    def task(self) -> int | None:
+        return self.details.task_number
+
+    @property
     def time_ns(self) -> int:
         """When it ended, or else when it started; zero if neither is known."""
         return max(self.start_ns, self.end_ns)
@@ -129,11 +135,12 @@ def fields_of(span: SpanRecord, extra: object = None) -> tuple[Any, ...]:
     if kind is Kind.TOOL:
         target, call_id = _text(span, (attr.TARGET, attr.TRANSFER_TARGET)), _text(span, (attr.CALL_ID,))
     error_type, target = verdict.error_type and _name(verdict.error_type), target and _name(target)
+    number = number if type(number := attributes.get(attr.TASK)) is int else None
     return (
         *(kind.value, _name(name), _time(span.start_ns), _time(span.end_ns)),
         (verdict.outcome.value, verdict.reason, error_type, _text(span, (attr.FORCED_END,))),
         target,
-        (flags, span.scope, _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, task, extra),
+        (flags, span.scope, _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, task, number, extra),
     )
 
 
