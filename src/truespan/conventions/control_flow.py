@@ -9,22 +9,42 @@ from ..core.outcomes import FAILURES, INTERRUPTED, UNEXPLAINED, Outcome, Verdict
 from ..core.reasons import shortened
 from .dialects import DIALECTS
 
-# By name, with or without the module, because spans and recorded streams have only names.
-_NOT_ERRORS = {
-    "CancelledError": Outcome.CANCELLED,
-    "KeyboardInterrupt": Outcome.CANCELLED,
-    "SystemExit": Outcome.CANCELLED,
+# By top-level package and class, since libraries move classes between their modules.
+_SHARED = {
+    "builtins.KeyboardInterrupt": Outcome.CANCELLED,
+    "builtins.SystemExit": Outcome.CANCELLED,
+    "builtins.GeneratorExit": Outcome.INTERRUPTED,
+    "asyncio.CancelledError": Outcome.CANCELLED,
+    "concurrent.CancelledError": Outcome.CANCELLED,
+    "greenlet.GreenletExit": Outcome.CANCELLED,
+    "langgraph.ParentCommand": Outcome.SUCCESS,  # a hand-off
+    "langgraph.GraphBubbleUp": Outcome.INTERRUPTED,  # the base of LangGraph's control flow
+    "langgraph.GraphInterrupt": Outcome.INTERRUPTED,
+    "langgraph.NodeInterrupt": Outcome.INTERRUPTED,
+    "langgraph.GraphDrained": Outcome.INTERRUPTED,
+}
+_QUALIFIED_ONLY = {
     "trio.Cancelled": Outcome.CANCELLED,
-    "GreenletExit": Outcome.CANCELLED,
-    "gevent.timeout.Timeout": Outcome.CANCELLED,
-    "GeneratorExit": Outcome.INTERRUPTED,
-    "ParentCommand": Outcome.SUCCESS,  # a LangGraph hand-off
-    "GraphBubbleUp": Outcome.INTERRUPTED,  # the base of LangGraph's control flow
-    "GraphInterrupt": Outcome.INTERRUPTED,
-    "NodeInterrupt": Outcome.INTERRUPTED,
-    "GraphDrained": Outcome.INTERRUPTED,
+    "gevent.Timeout": Outcome.CANCELLED,
+    "temporalio.CancelledError": Outcome.CANCELLED,
+    "twisted.CancelledError": Outcome.CANCELLED,
     **{name: outcome for dialect in DIALECTS for name, outcome in dialect.control_flow.items()},
 }
+
+
+def _split(class_name: str) -> tuple[str, str]:
+    """The top-level package, which is empty for a bare name, and the class."""
+    module, _, name = class_name.rpartition(".")
+    return module.partition(".")[0], name
+
+
+_NOT_ERRORS = {
+    **{_split(name): outcome for name, outcome in (_SHARED | _QUALIFIED_ONLY).items()},
+    # Streams and some spans record only a bare name.
+    **{("", _split(name)[1]): outcome for name, outcome in _SHARED.items()},
+}
+_GROUPS = (("builtins", "BaseExceptionGroup"), ("exceptiongroup", "BaseExceptionGroup"))
+_WORST_FIRST = (Outcome.ERROR, Outcome.CANCELLED, Outcome.INTERRUPTED, Outcome.SUCCESS)
 # What anyio, trio and LangGraph put in a cancellation: a scope's id, a task's repr, an opaque object.
 _MECHANICAL = re.compile(r"cancel scope|<Task |<object object|\bTask-\d+|^cancelled due to ", re.IGNORECASE)
 
@@ -32,9 +52,17 @@ _MECHANICAL = re.compile(r"cancel scope|<Task |<object object|\bTask-\d+|^cancel
 def outcome_of_exception_type(class_names: Iterable[str]) -> Outcome:
     """The outcome of raising a class, given its name and then those of its bases."""
     for name in class_names:
-        if outcome := _NOT_ERRORS.get(name) or _NOT_ERRORS.get(name.rpartition(".")[2]):
+        if outcome := _NOT_ERRORS.get(_split(name)) or _QUALIFIED_ONLY.get(_split(name)[1]):
             return outcome
     return Outcome.ERROR
+
+
+def outcome_of_recorded(class_names: Iterable[str]) -> Outcome:
+    """The worst outcome of the exceptions that a span names. A qualified name overrules its bare form."""
+    names = set(class_names)
+    names -= {name.rpartition(".")[2] for name in names if "." in name}
+    outcomes = (outcome_of_exception_type([name]) for name in names)
+    return min(outcomes, key=_WORST_FIRST.index, default=Outcome.ERROR)
 
 
 def outcome_of_exception(exception: BaseException) -> Outcome:
@@ -47,8 +75,8 @@ def cancellation_reason(message: object) -> str | None:
 
 
 def verdict_of_exception(exception: BaseException) -> Verdict:
-    classes = [cls.__name__ for cls in type(exception).__mro__]
-    if "BaseExceptionGroup" in classes:
+    classes = {_split(f"{cls.__module__}.{cls.__name__}") for cls in type(exception).__mro__}
+    if not classes.isdisjoint(_GROUPS):
         # A group's own message says only how many failed, so its worst member speaks for it.
         members = [verdict_of_exception(member) for member in getattr(exception, "exceptions", ())]
         if members:
@@ -57,11 +85,11 @@ def verdict_of_exception(exception: BaseException) -> Verdict:
     if outcome not in FAILURES:
         return INTERRUPTED if outcome is Outcome.INTERRUPTED else Verdict(outcome)
     verdict = verdict_for(outcome, exception)
-    if outcome is Outcome.ERROR or "KeyboardInterrupt" in classes:
+    if outcome is Outcome.ERROR or isinstance(exception, KeyboardInterrupt):
         return verdict
-    if "SystemExit" in classes:
+    if isinstance(exception, SystemExit):
         return verdict._replace(reason=shortened(f"the process is exiting ({verdict.reason})"))
-    if "Timeout" in classes:
+    if ("gevent", "Timeout") in classes:
         return verdict._replace(reason=shortened(f"timed out ({verdict.reason})"))
     is_explained = cancellation_reason(exception.args[0] if exception.args else None)
     return verdict if is_explained else verdict._replace(reason=UNEXPLAINED)

@@ -25,8 +25,8 @@ from ..core.outcomes import (
     failure,
     verdict_for,
 )
+from ..core.reprs import ARGUMENTS, CLASS, fields_of
 from .control_flow import outcome_of_exception_type, verdict_of_exception
-from .reprs import ARGUMENTS, CLASS, fields_of
 
 _MESSAGE_TYPES = {
     f"{name}Message{chunk}": name.lower()

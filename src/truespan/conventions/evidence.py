@@ -1,6 +1,6 @@
 """When a span's status contradicts what the span itself holds. The exporter and `audit` share these rules.
 
-Only structured evidence counts. Free text does not, and neither does an exception event alone.
+A tool's output is read by `core.results`. An exception event alone is no evidence.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from ..core.outcomes import (
     shows_as_error,
     verdict_for,
 )
-from ..core.results import TOOL_ERROR, is_tool_message
+from ..core.results import TOOL_ERROR, is_tool_message, is_worth_parsing
 from ..core.text import text_of
 from . import attributes as attr
 from . import decoding, verdicts
@@ -30,7 +30,7 @@ from .langchain import markers, messages
 from .replies import unusable_reply
 from .span_record import SpanRecord
 
-FAILURE, PAUSE, HAND_OFF, FALSE_ERROR = "failure", "pause", "hand_off", "false_error"
+FAILURE, PAUSE, HAND_OFF, FALSE_ERROR, UNPROVEN = "failure", "pause", "hand_off", "false_error", "unproven"
 
 _TOOL_STATUS = "gen_ai.tool.status"
 _NAMES: dict[Role | None, tuple[str, ...]] = {
@@ -41,8 +41,8 @@ _OPERATIONS = frozenset(
     {"invoke_workflow", "generate_content", *(names.operation for names in attr.BY_KIND.values())}
 )
 _HIDDEN = "__REDACTED__"
-# Each structured sign of failure has one of these words in it.
-_SIGNS = ('"error"', "status='error'", "isError", "is_error")
+# A protocol's own flag of failure has one of these words in it, wherever in a long output it stands.
+_FLAGS = ('"error"', "status='error'", "isError", "is_error")
 
 
 class Repair(NamedTuple):
@@ -77,6 +77,8 @@ def repair_for(span: SpanRecord) -> Repair | None:
 def what_is_repaired(span: SpanRecord, verdict: Verdict) -> str:
     if shows_as_error(verdict):
         return FAILURE
+    if verdict.outcome is Outcome.UNKNOWN and span.status != "ERROR":
+        return UNPROVEN
     if verdict.outcome is not Outcome.SUCCESS:
         return PAUSE
     raised = verdicts.outcome_of_error(span.attributes, span.exceptions, span.status_message)
@@ -111,11 +113,12 @@ def _proven(span: SpanRecord, role: Role | None) -> Verdict | None:
         return None
     verdict = _stated_failure(span) if stated or attributes.get(attr.ERROR_TYPE) else None
     if role is Kind.TOOL and (verdict is None or verdict.reason == verdict.error_type):
-        returned = _returned_failure(span)
-        if returned is not None:  # it has the better reason
+        returned = _verdict_of_output(span)
+        if returned is not None and returned.failed:  # it has the better reason
             verdict = returned if verdict is None else verdict._replace(reason=returned.reason)
-        elif verdict is None and attributes.get(_TOOL_STATUS) == "error":
-            verdict = failure(output_of(attributes), TOOL_ERROR)
+        elif verdict is None:
+            is_flagged = attributes.get(_TOOL_STATUS) == "error"
+            verdict = failure(output_of(attributes), TOOL_ERROR) if is_flagged else returned
     elif role is Kind.MODEL and verdict is None and (reasons := attributes.get(attr.FINISH_REASONS)):
         # Content may not have been captured, so only a count of zero shows that there was none.
         first = reasons[0] if isinstance(reasons, (list, tuple)) else reasons
@@ -137,21 +140,38 @@ def _stated_failure(span: SpanRecord) -> Verdict | None:
     return verdict_for(outcome, raised.get(attr.EXCEPTION_MESSAGE) or error_type, error_type)
 
 
-def _returned_failure(span: SpanRecord) -> Verdict | None:
-    output = output_of(span.attributes)
+def _verdict_of_output(span: SpanRecord) -> Verdict | None:
+    """A failure or `unknown`, if the output of a tool's span has a sign of failure."""
+    output = output_of(span.attributes) or _output_in_event(span)
     if output is None:
         return None
     name = step_name(span, Kind.TOOL)
-    may_fail = name in markers.FAIL_IN_WORDS or any(sign in output for sign in _SIGNS)
-    if not may_fail and settings.current.classify is None:
-        return None  # most outputs need no parsing
-    answer = _answer(decoding.result_of(output), name, span.attributes.get(attr.CALL_ID))
-    verdict = None if answer is None else markers.verdict_of_answer(name, answer)
-    return verdict if verdict is not None and verdict.failed else None
+    answer: object = output
+    has_rules = name in markers.FAIL_IN_WORDS or settings.current.classify is not None
+    if has_rules or is_worth_parsing(output) or any(flag in output for flag in _FLAGS):
+        answer = _answer(decoding.result_of(output), name, span.attributes.get(attr.CALL_ID))
+        if answer is None:
+            return None
+        if not is_tool_message(answer):
+            answer = text_of(answer)  # a span does not show whether the tool returned a value or its JSON
+    verdict = markers.verdict_of_answer(name, answer)
+    return verdict if verdict.failed or verdict.outcome is Outcome.UNKNOWN else None
+
+
+def _output_in_event(span: SpanRecord) -> str | None:
+    """Strands keeps a tool's result in its span's last event, in the older or the newer conventions' form."""
+    if not span.events:
+        return None
+    name, attributes = span.events[-1]
+    output = attributes.get("message" if name == "gen_ai.choice" else attr.OUTPUT_MESSAGES)
+    return output if isinstance(output, str) else None
 
 
 def _answer(result: object, name: str, call_id: object) -> object:
     """The tool's own answer. A command can also carry the history, and the answers of its siblings."""
+    match result:
+        case [{"role": "tool", "parts": [{"type": "tool_call_response", "response": response}]}]:
+            return response
     items = result if isinstance(result, list) else [result]
     if not items or not all(is_tool_message(each) or _is_command(each) for each in items):
         return result

@@ -1,14 +1,21 @@
-"""Reads a value that a tool returned for structured signs of failure. Free text is no evidence."""
+"""Reads what a tool returned, as a value or as its JSON or `repr`, for the signs of failure in `signs`.
+
+Only the top level and the start of the text are read, and none of the value's own code runs.
+"""
 
 from __future__ import annotations
 
+import inspect
 import json
-from typing import Any
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from . import guard, settings
+from . import guard, settings, signs
 from .hooks import call_hook, inside_hook
-from .outcomes import SUCCESS, Outcome, Verdict, failure, read_outcome, verdict_for
-from .values import stored_fields
+from .outcomes import SUCCESS, UNKNOWN, Outcome, Verdict, failure, read_outcome, verdict_for
+from .reprs import ARGUMENTS, CLASS, fields_of
+from .values import is_a, stored_fields
 
 # The conventions' `error.type` for a failure that was returned, not raised.
 TOOL_ERROR = "tool_error"
@@ -16,11 +23,65 @@ TOOL_ERROR = "tool_error"
 APPROVAL_REJECTED = "approval_rejected"
 
 # Longer text is a result and no error, and parsing it would cost many times its size.
-_MAX_DECODED = 1_000_000
+_MAX_PARSED = 1_000_000
+# Text of more than twice this length is parsed only if this much of its start or end has a hint.
+_ENDS = 300
+_HINT = re.compile(
+    r"""error(?!\w*["']?[:=] ?(?:null|none|false|\[\]))|fail|(?:success|ok)\W+false|code\W+[1-9]"""
+)
+_SERIALISED = re.compile(r"""\s{0,20}(?:[{\["]|(?:\w{1,80}\()?\w{1,80}=)""")
+# A mapping with more keys is data, and no envelope.
+_MAX_KEYS = 32
+_MAX_WRAPPERS = 10
+_NAME_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+class _Sign(NamedTuple):
+    is_clear: bool
+    reason: object = None
+
+
+_WEAK = _Sign(False)
+
+
+def verdict_of_result(tool_name: str, result: object, found: Verdict | None = None) -> Verdict:
+    """The verdict for a tool call that returned: a success, an error, or `UNKNOWN` with no reason.
+
+    `found` is a failure in the framework's own form, which comes first. `classify` has the last word.
+    """
+    if (classified := _classified(tool_name, result)) is not None:
+        return classified
+    if found is not None:
+        return found
+    sign = _sign(result, _quotes_others(tool_name), _MAX_WRAPPERS)
+    if sign is None:
+        return SUCCESS
+    return failure(sign.reason, TOOL_ERROR)._replace(exception=None) if sign.is_clear else UNKNOWN
+
+
+def reads_as_failure(value: object) -> bool:
+    """Whether a text, a mapping or a message has any sign of failure, clear or weak."""
+    read = stored_fields(value)
+    if is_word(read("type"), "ai") or is_word(read("role"), "assistant"):
+        value = read("content")
+    return _sign(value, False, _MAX_WRAPPERS) is not None
+
+
+def returned_failure(result: object) -> Verdict | None:
+    """The failure that a protocol itself flags: in a `ToolMessage`, an MCP result or a Strands result."""
+    sign = _flagged(result)
+    return None if sign is None else failure(sign.reason, TOOL_ERROR)
+
+
+def is_worth_parsing(text: str) -> bool:
+    """Whether serialised text may hold a sign. This spares a long, healthy result the parser."""
+    if len(text) <= 2 * _ENDS:
+        return True
+    return len(text) <= _MAX_PARSED and _HINT.search((text[:_ENDS] + text[-_ENDS:]).lower()) is not None
 
 
 def is_word(value: object, word: str) -> bool:
-    """`==` on an array or a DataFrame gives no answer, and can run any code."""
+    """Compares safely: `==` on an array or a DataFrame gives no answer, and can run any code."""
     return str.__eq__(word, value) is True
 
 
@@ -31,53 +92,197 @@ def is_tool_message(value: object) -> bool:
     return is_word(read("type"), "tool") and read("tool_call_id") is not None
 
 
-def returned_failure(result: Any) -> Verdict | None:
-    """The failure in an error `ToolMessage` or an MCP result with `isError`, if this is one."""
-    if is_tool_message(result):
-        read = stored_fields(result)
-        result = read("content")
-        if is_word(read("status"), "error"):
-            return failure(result, TOOL_ERROR)
-    if type(result) is str:
-        if len(result) > _MAX_DECODED or not ('"isError"' in result or '"is_error"' in result):
-            return None
-        result = _decoded(result)
-    read = stored_fields(result)
-    flagged = read("isError") is True or read("is_error") is True
-    if flagged and (content := read("content")) is not None:
-        return failure(content, TOOL_ERROR)
-    return failure(result, TOOL_ERROR) if read("isError") is True else None
-
-
-def verdict_of_result(tool_name: str, result: object, found: Verdict | None = None) -> Verdict:
-    """The verdict for a tool call that returned. The user's `classify` hook has the last word.
-
-    `found` is a failure in a form of the framework's own.
-    """
-    found = found or returned_failure(result)
+def _classified(tool_name: str, result: object) -> Verdict | None:
     classify = settings.current.classify
-    if classify is not None and not inside_hook.get():
-        if is_tool_message(result):
-            result = stored_fields(result)("content")
-        try:
-            answer = call_hook(classify, tool_name, _decoded(result) if type(result) is str else result)
-        except Exception as error:
-            guard.foreign_error("the classify hook", error)
-        else:
-            if answer is not None:
-                word, reason = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, None)
-                outcome = read_outcome(word)
-                if reason is None and outcome is Outcome.ERROR:
-                    reason = result
-                return verdict_for(outcome, reason, TOOL_ERROR)
-    return found or SUCCESS
+    if classify is None or inside_hook.get():
+        return None
+    if is_tool_message(result):
+        result = stored_fields(result)("content")
+    is_json = type(result) is str and result.startswith(("{", "["))
+    try:
+        answer = call_hook(classify, tool_name, _from_json(result) if is_json else result)
+    except Exception as error:
+        guard.foreign_error("the classify hook", error)
+        return None
+    if answer is None:
+        return None
+    word, reason = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, None)
+    outcome = read_outcome(word)
+    return verdict_for(outcome, result if reason is None and outcome is Outcome.ERROR else reason, TOOL_ERROR)
 
 
-def _decoded(text: str) -> object:
-    """Frameworks turn a returned dict into JSON for the model; this turns it back."""
-    if text.startswith(("{", "[")):
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            pass
-    return text
+@lru_cache(maxsize=1024)
+def _quotes_others(tool_name: str) -> bool:
+    return signs.QUOTING_TOOL.search(_NAME_BREAK.sub(" ", tool_name).lower()) is not None
+
+
+def _sign(value: Any, is_quoted: bool, depth: int) -> _Sign | None:
+    """The sign in any value. `is_quoted` says that text in it may be someone else's."""
+    if value is None or not depth:
+        return None
+    if is_a(value, str):
+        text = str.__str__(value)
+        parsed = _parsed(text)
+        sign = _sign_in_text(text) if parsed is text else _sign(parsed, is_quoted, depth - 1)
+        if sign is None or not is_quoted or _flagged(parsed):
+            return sign
+        return _WEAK
+    if is_a(value, BaseException):
+        return _Sign(True, value)
+    if type(value) is list:
+        return _sign_in_list(value, is_quoted, depth) if value else None
+    if flagged := _flagged(value):
+        return flagged
+    fields = _fields(value)
+    if not fields:
+        return None
+    if "content" in fields and (type(fields["content"]) is list or "toolcallid" in fields):
+        inner = fields["content"]
+    elif is_word(fields.get("type"), "text"):
+        inner = fields.get("text")
+    elif len(fields) == 1 and fields.keys() <= signs.WRAPPERS:
+        (inner,) = fields.values()
+    else:
+        # Beside other data, a complaint under `result` may be the data.
+        inner, is_quoted = fields.get("result") if type(fields.get("result")) is str else None, True
+    return _sign_in_fields(fields) or _sign(inner, is_quoted, depth - 1)
+
+
+def _flagged(value: object) -> _Sign | None:
+    read = stored_fields(value)
+    content = read("content")
+    if content is None:
+        return _Sign(True, value) if read("isError") is True else None
+    has_status = type(content) is list or read("tool_call_id") is not None
+    if (
+        read("isError") is True
+        or read("is_error") is True
+        or (has_status and is_word(read("status"), "error"))
+    ):
+        return _Sign(True, content)
+    return None
+
+
+def _sign_in_text(text: str) -> _Sign | None:
+    if signs.EXCEPTION_REPR.match(text) and text.endswith(")"):
+        return _Sign(True, text)
+    if text.startswith(signs.TRACEBACK):
+        last_line = text[-signs.MAX_COMPLAINT :].rstrip().rpartition("\n")[2]
+        return _Sign(bool(signs.LAST_LINE.match(last_line)), last_line)
+    is_short = len(text) <= signs.MAX_COMPLAINT
+    if signs.CLEAR_TEXT.match(text[: signs.MAX_COMPLAINT]):
+        return _Sign(is_short, text)
+    return _WEAK if is_short and signs.WEAK_TEXT.match(text) else None
+
+
+def _sign_in_list(items: list[Any], is_quoted: bool, depth: int) -> _Sign | None:
+    """Content blocks are read by the first. Other lists are rows, of which only a lone complaint counts."""
+    first = items[0]
+    fields = _fields(first)
+    if is_word(fields.get("type"), "text") or fields.keys() in ({"text"}, {"json"}):
+        return _sign(first, is_quoted, depth - 1)
+    sign = _sign(first, is_quoted, depth - 1) if len(items) == 1 and fields.keys() <= signs.ENVELOPE else None
+    return sign if sign is None or fields.keys() == {"error"} else _WEAK
+
+
+def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
+    status = _word(_first(fields, signs.STATUSES))
+    flag, exit_code = _first(fields, signs.FLAGS), _first(fields, signs.EXIT_CODES)
+    error = next((each for key in signs.ERRORS if key in fields and (each := _error(fields[key]))), None)
+    message = _error(_first(fields, signs.MESSAGES))
+    reason = message if error is True or error is None else error
+    if flag is False:
+        return _Sign(True, reason or "it returned that it did not succeed")
+    if flag is True or status in signs.GOOD_STATUSES or (type(exit_code) is int and exit_code == 0):
+        return None
+    is_bare = fields.keys() <= signs.ENVELOPE
+    if error or (status in signs.BAD_STATUSES and (message or is_bare)):
+        # `failed` beside other data is as likely the state of a job or a payment that was looked up.
+        is_record = not is_bare and (status not in ("", "error") or not signs.RECORD.isdisjoint(fields))
+        return _WEAK if is_record else _Sign(True, reason or "it returned an error")
+    if type(exit_code) is int:
+        stderr = fields.get("stderr")
+        return _sign_in_text(stderr) if type(stderr) is str and stderr.startswith(signs.TRACEBACK) else _WEAK
+    code = _first(fields, signs.HTTP_CODES)
+    has_errors = is_bare and _error(fields.get("errors"))
+    return _WEAK if has_errors or (type(code) is int and 400 <= code < 600) else None
+
+
+def _error(value: Any) -> object:
+    """What an error field holds, if that can be an error: text, a mapping, an exception or `True`."""
+    if is_a(value, str):
+        return None if signs.NO_ERROR.match(str.__getitem__(value, slice(100))) else value
+    if type(value) is list:
+        return value if value and _error(value[0] if type(value[0]) is not list else None) else None
+    if type(value) is dict:
+        if type(name := value.get(CLASS)) is str and signs.EXCEPTION_REPR.match(f"{name}("):
+            return value.get(ARGUMENTS) or name
+        return (
+            value
+            if "code" in value or any(type(each) is str and _error(each) for each in value.values())
+            else None
+        )
+    if is_a(value, BaseException):
+        return [value]  # a list, since an exception's truth is its own code
+    return True if value is True else None
+
+
+def _first(fields: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        if key in fields:
+            return fields[key]
+    return None
+
+
+def _word(value: Any) -> str:
+    return str.lower(value) if is_a(value, str) and str.__len__(value) < 20 else ""
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """The top level of a small mapping, dataclass, named tuple or model, by keys as `signs` spells them."""
+    if is_a(value, dict):
+        items = list(dict.items(value)) if dict.__len__(value) <= _MAX_KEYS else []
+    else:
+        kind: Any = type(value)
+        read = stored_fields(value)
+        items = [(name, read(name)) for name in _declared_fields(kind)]
+    return {
+        _spelled(key): each for key, each in items if type(key) is str and len(key) < 40 and key[:2] != "__"
+    }
+
+
+@lru_cache(maxsize=1024)
+def _spelled(key: str) -> str:
+    return key.lower().replace("_", "").replace(" ", "")
+
+
+@lru_cache(maxsize=512)
+def _declared_fields(kind: Any) -> tuple[str, ...]:
+    for attribute in ("__dataclass_fields__", "__pydantic_fields__", "model_fields", "_fields"):
+        names = inspect.getattr_static(kind, attribute, None)
+        if type(names) in (dict, tuple) and names and len(names) <= _MAX_KEYS:
+            return tuple(name for name in names if type(name) is str)
+    return ()
+
+
+def _parsed(text: str) -> object:
+    """The value whose JSON or `repr` this is, or else the text itself."""
+    if not _SERIALISED.match(text) or not is_worth_parsing(text):
+        return text
+    start = text.lstrip()
+    if not start.startswith(("{", "[", '"')):
+        fields = None if signs.EXCEPTION_REPR.match(text) else fields_of(text)
+        return (
+            text if not fields or "tool_call_id" in fields else fields
+        )  # a quoted message is another call's
+    value = _from_json(text)
+    if value is text and start.startswith(("{'", "[{'", "['")) and text.endswith(("}", "]")):
+        return (fields_of(f"value={text}") or {}).get("value", text)
+    return value
+
+
+def _from_json(text: Any) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

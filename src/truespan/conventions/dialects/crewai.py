@@ -5,4 +5,4 @@ from __future__ import annotations
 from ...core.outcomes import Outcome
 from .dialect import Dialect
 
-DIALECT = Dialect("CrewAI", control_flow={"HumanFeedbackPending": Outcome.INTERRUPTED})
+DIALECT = Dialect("CrewAI", control_flow={"crewai.HumanFeedbackPending": Outcome.INTERRUPTED})

@@ -7,5 +7,8 @@ from .dialect import Dialect
 
 DIALECT = Dialect(
     "LlamaIndex",
-    control_flow={"WaitingForEvent": Outcome.INTERRUPTED, "WorkflowCancelledByUser": Outcome.CANCELLED},
+    control_flow={
+        "workflows.WaitingForEvent": Outcome.INTERRUPTED,
+        "workflows.WorkflowCancelledByUser": Outcome.CANCELLED,
+    },
 )
