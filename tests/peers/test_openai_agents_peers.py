@@ -13,7 +13,7 @@ pytestmark = [
 # Each play's steps, but for model calls that succeed, which not every peer traces.
 STEPS = {
     "traced": ["run lead success", "tool broken error"],
-    "grouped": ["run lead success", "tool broken error"],
+    "grouped": ["delegation lead success", "run chat success", "tool broken error"],
     "flagged": ["run lead success", "tool read error"],
     "unknown_tool": ["run lead success", "tool nope error"],
     "paused": ["run lead interrupted", "tool pay interrupted"],

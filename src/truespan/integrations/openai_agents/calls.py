@@ -61,7 +61,8 @@ class SdkCall(StepScope):
             return self.step.finish(UNKNOWN)
         super().end(value, error)
         # These two exceptions stop the event loop, so the calls that wait on it may never hear of them.
-        if isinstance(error, (KeyboardInterrupt, SystemExit)) and outer and outer._thread == self._thread:
+        stops_loop = isinstance(error, (KeyboardInterrupt, SystemExit))
+        if stops_loop and outer and outer._thread == self._thread and outer._task is not None:
             outer._task = self._task
             outer.end(None, error)
 

@@ -14,7 +14,7 @@ from typing import Any
 from ...runtime.patching import Patch, PatchSet, Wrap, after, around, before, on_error
 from ...runtime.registry import INTEGRATIONS
 from ...runtime.scopes import scoped
-from . import models, peers, requests, runs, tools
+from . import models, peers, requests, runs, tools, workflows
 
 _is_tracing = INTEGRATIONS["openai_agents"].is_tracing
 
@@ -62,7 +62,17 @@ PATCHES = [
     # How a run ends. `run_sync` comes through the first; a stream's loop runs in a task of its own.
     Patch(_RUN, "AgentRunner.run", scoped(_run)),
     Patch(_RUN, "start_streaming", scoped(_streamed_run)),
-    # To that loop, a stop on purpose and a timeout of the reader are the same cancellation.
+    # A processor hears nothing of a `with trace(...)` block while the SDK's tracing is off.
+    Patch(_TRACING, "DefaultTraceProvider.create_trace", after(workflows.trace_created)),
+    *(
+        Patch("agents.tracing.traces", f"{cls}.{method}", wrap)
+        for cls in ("TraceImpl", "NoOpTrace")
+        for method, wrap in (
+            ("__enter__", before(workflows.entering)),
+            ("__exit__", around(workflows.leaving)),
+        )
+    ),
+    # To a stream's loop, a stop on purpose and a timeout of the reader are the same cancellation.
     Patch("agents.result", "RunResultStreaming.cancel", before(runs.stream_cancelled)),
     # An error handler's answer, and a failed tool's output, look like the agent's own answer.
     *(Patch(m, "resolve_run_error_handler_result", after(runs.error_handled)) for m in (_RUN, _LOOP, _TURN)),

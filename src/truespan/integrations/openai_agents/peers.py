@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from agents import get_current_trace
 from agents.tracing import get_trace_provider
 
 from ...core.guard import Guard
@@ -19,9 +18,9 @@ from ...spans.step import Writes
 from .calls import current
 
 
-def writes_of_run(run_config: object) -> Writes:
+def writes_in(trace: object, run_config: object = None) -> Writes:
     """A peer hears of a run only while the SDK's tracing is on."""
-    provider, trace = get_trace_provider(), get_current_trace()
+    provider = get_trace_provider()
     processors = field(field(provider, "_multi_processor"), "_processors") or ()
     if peer_among(processors, "openai_agents") is None or provider.is_disabled():
         return Writes.ALWAYS

@@ -24,6 +24,7 @@ from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
 from . import items, peers
 from .calls import SdkCall, current, verdict_of
+from .workflows import Workflow, identity
 
 
 class Run(SdkCall):
@@ -39,10 +40,12 @@ class Run(SdkCall):
         question = input if state is None else field(state, "_original_input")
         text = captured(items.summary(question)) if settings.current.capture_content else None
         name = field(starting_agent, "name")
-        self._is_outermost = current.get() is None
+        outer = current.get()
+        self._is_outermost = outer is None or isinstance(outer, Workflow)
+        self._workflow = outer if isinstance(outer, Workflow) and outer.step.verdict is None else None
         self._hands_off = bool(field(starting_agent, "handoffs"))
         self._outside = otel_context.get_current()
-        self._writes = peers.writes_of_run(options.get("run_config"))
+        self._writes = peers.writes_in(get_current_trace(), options.get("run_config"))
         # The name and attributes of the model that the SDK has chosen, and the prompt that it has made.
         self.model: tuple[object, Attributes] = (None, {})
         self.prompt: object = None
@@ -53,13 +56,17 @@ class Run(SdkCall):
         pause = pauses.resume(_pause_key(name, waiting)) if waiting and self._is_outermost else None
         attributes = _whose(options, state, self._is_outermost) | _described(starting_agent)
         links = pause.links if pause else ()
-        super().__init__(live.start(None, name, None, attributes, text, writes=self._writes, links=links))
+        # A stream can begin after the block that made it has been left.
+        kind = Kind.RUN if isinstance(outer, Workflow) and self._workflow is None else None
+        super().__init__(live.start(kind, name, None, attributes, text, writes=self._writes, links=links))
         self._name = self._acting_name = name
         self.step.is_loop = True
         # The agent whose turn it is.
         self.agent = self.step
+        if self._workflow is not None:
+            self._workflow.pause = None
         if pause:
-            pause.carry_into(self.step)
+            pause.carry_into((self._workflow or self).step)
         resumed = field(state, "_current_agent")
         if resumed is not None and resumed.name != name:
             self.hand_off(resumed)
@@ -102,7 +109,11 @@ class Run(SdkCall):
         if result.interruptions:
             if self._is_outermost:
                 names = [call.name for call in result.interruptions]
-                pauses.note(self.step, _pause_key(self._name, result.interruptions), names)
+                key = _pause_key(self._name, result.interruptions)
+                if self._workflow is None:
+                    pauses.note(self.step, key, names)
+                else:
+                    self._workflow.pause = key, names
             return self.finish(INTERRUPTED)
         for step in {self.step, self.agent}:
             step.set_output(result.final_output)
@@ -222,7 +233,4 @@ def _whose(options: dict[str, Any], state: object, is_outermost: bool) -> Attrib
         return run_attributes(conversation or None)
     config, trace = options.get("run_config"), get_current_trace()
     metadata = {**(field(trace, "metadata") or {}), **(field(config, "trace_metadata") or {})}
-    conversation = conversation or field(config, "group_id") or field(trace, "group_id")
-    tags = metadata.get("tags")
-    tags = tags if isinstance(tags, (str, list, tuple)) else None
-    return run_attributes(conversation, metadata.get("user_id"), tags, metadata)
+    return identity(conversation or field(config, "group_id") or field(trace, "group_id"), metadata)
