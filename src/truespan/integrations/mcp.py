@@ -12,7 +12,6 @@ from opentelemetry.context import Context
 
 from ..conventions.dialects.mcp import SIGN_IN_REQUIRED
 from ..core import guard
-from ..core.content import captured
 from ..core.outcomes import CONTAINERS, INTERRUPTED, UNKNOWN, Kind, failure
 from ..core.results import is_word, returned_failure, verdict_of_result
 from ..core.values import field, stored_fields
@@ -63,9 +62,7 @@ def _begin(_client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call
         return None
     given = dict(zip(("name", "arguments"), args, strict=False), **kwargs)
     writes = Writes.IF_NONE_CAME if _is_traceloop_on() else Writes.ALWAYS
-    return _Call(
-        live.start(Kind.TOOL, given.get("name"), None, {}, captured(given.get("arguments")), writes=writes)
-    )
+    return _Call(live.start(Kind.TOOL, given.get("name"), None, {}, given.get("arguments"), writes=writes))
 
 
 def _is_traceloop_on() -> bool:

@@ -29,6 +29,7 @@ from ..runtime.tracker import live
 from ..spans.step import Writes
 
 _guard = guard.Guard("the Pydantic AI integration")
+_PACKAGES = ("pydantic_ai", "pydantic_core")
 # These only carry a tool's own exception to the model.
 _CARRIERS = ("ToolRetryError", "ToolFailedError", "ToolRetriesExceeded")
 
@@ -60,7 +61,9 @@ def _drop_metadata(attributes: dict[str, Any], capability: Any, *_: Any) -> None
 
 
 def _is(value: object, *names: str) -> bool:
-    return any(cls.__name__ in names and cls.__module__.startswith("pydantic") for cls in type(value).__mro__)
+    """By name, since some of these classes are private and not every version has them all."""
+    classes = type(value).__mro__
+    return any(cls.__name__ in names and cls.__module__.partition(".")[0] in _PACKAGES for cls in classes)
 
 
 def _verdict(error: BaseException) -> Verdict:
@@ -74,7 +77,7 @@ def _verdict(error: BaseException) -> Verdict:
 
 def _listening(
     returned: Callable[[TrackedStep, Any], None] | None = None,
-    started: Callable[[TrackedStep, Any], None] | None = None,
+    started: Callable[[TrackedStep, Any, dict[str, Any]], None] | None = None,
     kind: Kind | None = None,
 ) -> Wrap:
     """Hear the `handler` of a hook, which runs inside the span that the hook has opened."""
@@ -87,7 +90,7 @@ def _listening(
             if step is None or kind not in (None, step.kind):
                 return await handler(*arguments)
             if started is not None:
-                _guard.call(started, step, args[0])
+                _guard.call(started, step, args[0], kwargs)
             try:
                 result = await handler(*arguments)
             except BaseException as error:
@@ -117,11 +120,16 @@ def _pause_key(agent: TrackedStep, messages: Iterable[Any]) -> object:
     return run_ids[-1] if run_ids and agent.kind is Kind.RUN else None
 
 
-def _run_started(agent: TrackedStep, context: Any) -> None:
+def _run_started(agent: TrackedStep, context: Any, _: object) -> None:
+    agent.task = context.prompt
     _run.set((context.run_id, agent))  # the framework copies this to the run's caller, and resets it there
     agent.describe(run_attributes(user_id=context.user_id, metadata=context.metadata))
     if pause := pauses.resume(_pause_key(agent, context.messages)):
         pause.carry_into(agent)
+
+
+def _tool_started(tool: TrackedStep, _: object, kwargs: dict[str, Any]) -> None:
+    tool.task = kwargs["call"].args
 
 
 def _run_returned(agent: TrackedStep, result: Any) -> None:
@@ -264,7 +272,7 @@ PATCHES = PatchSet(
         # Without content, its spans have no reasons and no results.
         Patch(_SPANS, "Instrumentation.wrap_run", _listening(_run_returned, _run_started)),
         Patch(_SPANS, "Instrumentation.wrap_model_request", _listening(_model_returned)),
-        Patch(_SPANS, "Instrumentation.wrap_tool_execute", _listening()),
+        Patch(_SPANS, "Instrumentation.wrap_tool_execute", _listening(started=_tool_started)),
         Patch(_SPANS, "Instrumentation.wrap_output_process", _listening(kind=Kind.TOOL)),
         Patch(_SPANS, "Instrumentation.on_tool_validate_error", scoped(_invalid_call)),
         # No hook hears of these calls.

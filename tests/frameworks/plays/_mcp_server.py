@@ -46,7 +46,7 @@ async def lookup(order, progress, answers=None):
             with truespan.tool("query"):
                 return result(ANSWER)
         case "mention_errors":
-            return result("Error: 3 failed payments were found")
+            return result("Error rates fell: 3 failed payments were found")
         case "fail":
             return result(NOT_FOUND, isError=True)
         case "refuse":

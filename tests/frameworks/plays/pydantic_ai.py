@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import sys
+import unittest
 
 from pydantic import BaseModel
 from pydantic_ai import (
@@ -30,6 +31,7 @@ from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, Hang, scenario, usage
 from ..expected import (
     ASK,
     CANCELLED,
+    FAILED,
     HAND_OFF,
     LEAD,
     LOOKUP,
@@ -460,6 +462,39 @@ def pause_in_older_format(mode):
     older = Instrumentation(InstrumentationSettings(version=4, include_content=False))
     waiting = named("send", raising(ApprovalRequired()))
     return run(mode, lead(waiting, output_type=[str, DeferredToolRequests], capabilities=[older]))
+
+
+@scenario(
+    "async",
+    expect=Expected(
+        {LEAD: OK, ASK: [error(), OK], RESEARCHER: [error(), OK], MODEL: error()}, ("researcher",)
+    ),
+)
+def sub_agent_is_asked_something_else(mode):
+    researcher = agent("researcher", overloaded(), ANSWER)
+
+    async def ask(question: str):
+        return await asking(researcher)()
+
+    calls = call("ask", question="the price of Acme"), call("ask", question="weather in Oslo")
+    return run(mode, agent("lead", *calls, ANSWER, tools=[ask]))
+
+
+@scenario("async", expect=Expected({LEAD: OK, LOOKUP: error(NOT_FOUND)}))
+def tool_returns_its_failure_as_text(mode):
+    return run(mode, lead(named("lookup", lambda: f"Error: {NOT_FOUND}")))
+
+
+@scenario("async", expect=Expected({LEAD: FAILED, LOOKUP: FAILED}))
+async def tool_cancels_its_run(mode):
+    """The agent's span ends before its tool's."""
+
+    async def lookup(context: RunContext):
+        context.cancel()
+        await asyncio.Event().wait()
+
+    with unittest.TestCase().assertNoLogs("opentelemetry"), contextlib.suppress(RuntimeError):
+        await run(mode, lead(lookup))
 
 
 @scenario("async", expect=Expected({LEAD: OK, SEND: OK}))

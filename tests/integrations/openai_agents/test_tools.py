@@ -327,3 +327,27 @@ def test_a_hosted_tool_that_failed_is_inferred_from_the_response(traces, run):
     run(agent("lead", at_once(run, hosted("good", output="x"), hosted("bad", error=error)), "done"))
     assert traces.tree() == ["run lead success", "  tool bad error"]
     assert reason(traces.one("bad")) == "denied"
+
+
+@pytest.mark.parametrize("result", ["Error: the index is offline", {"error": "the index is offline"}])
+def test_a_tool_that_returns_its_failure_is_an_error(traces, run, result):
+    run(agent("lead", call("api"), "done", tools=[function_tool(lambda: result, name_override="api")]))
+    assert traces.tree() == ["run lead success", "  tool api error"]
+    assert reason(traces.one("api")) == "the index is offline"
+
+
+@pytest.mark.parametrize(
+    ("first", "is_hidden"), [({"city": "Oslo"}, False), ({"city": "Lima"}, True), ({"town": 7}, False)]
+)
+def test_a_call_is_made_good_by_the_same_input_or_if_it_was_malformed(traces, run, first, is_hidden):
+    @function_tool
+    def forecast(city: str) -> str:
+        if len(lead.model.calls) == 1:
+            raise OSError("the station is offline")
+        return "rain"
+
+    lead = agent("lead", call("forecast", first), call("forecast", {"city": "Oslo"}), "ok", tools=[forecast])
+    with truespan.watch() as turn:
+        run(lead)
+    assert traces.tree() == ["run lead success", "  tool forecast error", "  tool forecast success"]
+    assert bool(turn.hidden_failures) is is_hidden

@@ -7,6 +7,8 @@ import threading
 from contextvars import ContextVar
 from typing import Any
 
+import agents
+
 from ...conventions.control_flow import verdict_of_exception
 from ...core.outcomes import UNKNOWN, Verdict
 from ...core.reasons import reason_from
@@ -17,6 +19,13 @@ from ...runtime.step import TrackedStep
 
 # The SDK makes its tasks and threads with a copy of the context, so this follows each run alone.
 current: ContextVar[SdkCall | None] = ContextVar("truespan-openai-agents", default=None)
+
+_TRIPWIRES = (
+    agents.InputGuardrailTripwireTriggered,
+    agents.OutputGuardrailTripwireTriggered,
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+)
 
 
 class SdkCall(StepScope):
@@ -70,7 +79,7 @@ class SdkCall(StepScope):
 def verdict_of(error: BaseException) -> Verdict:
     """The usual verdict for an exception, with what the SDK's own exceptions add to it."""
     verdict = verdict_of_exception(error)
-    if type(error).__name__.endswith("TripwireTriggered"):
+    if isinstance(error, _TRIPWIRES):
         # The message names only the guardrail's class.
         guardrail = field(error, "guardrail") or field(field(error, "guardrail_result"), "guardrail")
         if callable(get_name := field(guardrail, "get_name")):

@@ -12,8 +12,6 @@ from agents import InputGuardrailTripwireTriggered, MaxTurnsExceeded, RunState, 
 from opentelemetry import context as otel_context
 
 from ...conventions import attributes as attr
-from ...core import settings
-from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict
 from ...core.results import is_word
 from ...core.steps import Attributes
@@ -32,13 +30,14 @@ class Run(SdkCall):
     no_answer: Verdict | None = None
     # Whether a call waits for approval, and whether an error handler has supplied the answer.
     is_paused = is_rescued = False
+    # Whether `tool_use_behavior` has made a tool's output the answer.
+    stops_at_tool = False
     # The type of the SDK's span that covers the whole run.
     _lasting = "trace"
 
     def __init__(self, starting_agent: Any, input: Any, options: dict[str, Any]) -> None:
         state = input if is_a(input, RunState) else None
         question = input if state is None else field(state, "_original_input")
-        text = captured(items.summary(question)) if settings.current.capture_content else None
         name = field(starting_agent, "name")
         outer = current.get()
         self._is_outermost = outer is None or isinstance(outer, Workflow)
@@ -58,7 +57,11 @@ class Run(SdkCall):
         links = pause.links if pause else ()
         # A stream can begin after the block that made it has been left.
         kind = Kind.RUN if isinstance(outer, Workflow) and self._workflow is None else None
-        super().__init__(live.start(kind, name, None, attributes, text, writes=self._writes, links=links))
+        super().__init__(
+            live.start(
+                kind, name, None, attributes, items.summary(question), writes=self._writes, links=links
+            )
+        )
         self._name = self._acting_name = name
         self.step.is_loop = True
         # The agent whose turn it is.
@@ -72,7 +75,7 @@ class Run(SdkCall):
             self.hand_off(resumed)
 
     def start(
-        self, kind: Kind, name: object, attributes: Attributes, input: str | None, *, here: bool = True
+        self, kind: Kind, name: object, attributes: Attributes, input: object, *, here: bool = True
     ) -> TrackedStep:
         """A step of the acting agent. If not `here`, it stays out of the step that is current."""
         context = None if here else self._outside
@@ -83,7 +86,7 @@ class Run(SdkCall):
         self.end_delegation(SUCCESS)
         if self.step.verdict is None:  # a turn can outlive a run that a guardrail stopped
             self.agent = self.start(
-                Kind.DELEGATION, agent.name, _described(agent), self.step.input, here=False
+                Kind.DELEGATION, agent.name, _described(agent), self.step.task, here=False
             )
             self.agent.is_loop, self._acting_name, self.no_answer = True, agent.name, None
 
@@ -118,7 +121,10 @@ class Run(SdkCall):
         for step in {self.step, self.agent}:
             step.set_output(result.final_output)
             # Only the loop's own model calls count here. A guardrail or a session may have made others.
-            step.answered() if self.no_answer is None else step.gave_up(self.no_answer)
+            if self.no_answer is not None:
+                step.gave_up(self.no_answer)
+            elif self.is_rescued or self.stops_at_tool or not is_word(result.final_output, ""):
+                step.answered()
         self.finish(SUCCESS)
 
     def finish(self, verdict: Verdict) -> None:
@@ -206,7 +212,7 @@ def error_handled(answer: object, _: object, _args: object, kwargs: Any) -> None
 def tools_checked(decision: Any, _: object, args: Any, _kwargs: object) -> None:
     """`tool_use_behavior` can make a failed tool's output the answer. That agent did not recover."""
     if decision.is_final_output and (run := current_run()) is not None:
-        answer = decision.final_output
+        answer, run.stops_at_tool = decision.final_output, True
         for result in args[1]:
             if answer is result.output or (is_a(answer, str) and is_word(result.output, answer)):
                 call_id = field(field(result.run_item, "raw_item"), "call_id")

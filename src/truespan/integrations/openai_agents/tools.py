@@ -7,10 +7,16 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-from agents import AgentOutputSchemaBase, FunctionToolResult, ToolApprovalItem, UserError
+from agents import (
+    AgentOutputSchemaBase,
+    AgentsException,
+    FunctionToolResult,
+    ModelBehaviorError,
+    ToolApprovalItem,
+    UserError,
+)
 
 from ...conventions import attributes as attr
-from ...core.content import captured
 from ...core.guard import Guard
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, verdict_for
 from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, returned_failure, verdict_of_result
@@ -47,7 +53,7 @@ class ToolCall(SdkCall):
         self._run, self._call_id = run, field(call, "call_id")
         attributes = {attr.CALL_ID: self._call_id, attr.TOOL_TYPE: "function", **attributes}
         here = attr.INFERRED not in attributes
-        super().__init__(run.start(Kind.TOOL, name, attributes, captured(items.arguments(call)), here=here))
+        super().__init__(run.start(Kind.TOOL, name, attributes, items.arguments(call), here=here))
 
     def answered(self, output: object) -> None:
         shown = items.tool_output(output)
@@ -57,8 +63,8 @@ class ToolCall(SdkCall):
     def _verdict_of_output(self, output: object, shown: object) -> Verdict:
         if self.handled is not None and _passes_on(output, self.handled[0]):
             return self.failure or self.handled[1]
-        verdict = self.failure or verdict_of_result(self.step.name, shown)
-        return (self.flagged or (SUCCESS if sees_failures else UNKNOWN)) if verdict is SUCCESS else verdict
+        verdict = self.failure or verdict_of_result(self.step.name, shown, self.flagged)
+        return UNKNOWN if verdict is SUCCESS and not sees_failures else verdict
 
     def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
         if error is not None:
@@ -82,8 +88,10 @@ class ToolCall(SdkCall):
 
 
 def _unwrapped(error: BaseException) -> BaseException:
-    is_wrapped = isinstance(error, UserError) and str(error).startswith("Error running tool")
-    return error.__cause__ or error if is_wrapped else error
+    """The SDK raises a `UserError` from any exception of a tool that is not its own."""
+    cause = error.__cause__
+    is_wrapped = type(error) is UserError and cause is not None and not isinstance(cause, AgentsException)
+    return cause if cause is not None and is_wrapped else error
 
 
 def _passes_on(output: Any, text: Any) -> bool:
@@ -99,6 +107,7 @@ class FunctionCall(ToolCall):
 
     def __init__(self, run: Run, options: dict[str, Any]) -> None:
         tool, self._state = options["func_tool"], options["task_state"]
+        self.function_name = tool.name
         attributes = _handing_to(field(field(tool, "_agent_instance"), "name"), attr.RETURN_TO_CALLER)
         attributes[attr.TOOL_DESCRIPTION] = tool.description or None
         super().__init__(run, field(tool, "qualified_name") or tool.name, options["tool_call"], attributes)
@@ -202,6 +211,8 @@ def error_became_text(text: object, _: object, _args: object, kwargs: Any) -> No
             call.failure = verdict
         else:
             call.handled = (text, verdict)
+            if type(kwargs["error"]) is ModelBehaviorError and not call.step.has_delegated:
+                call.step.task = None  # the arguments were invalid, so any later call is a retry
 
 
 def built_in_failed(_: object, args: Any, _kwargs: object) -> None:
@@ -210,7 +221,7 @@ def built_in_failed(_: object, args: Any, _kwargs: object) -> None:
 
 
 def timed_out(_: object, error: Any, *_arguments: object) -> None:
-    if (call := _open_call()) is not None and call.step.name.endswith(error.tool_name):
+    if (call := _open_call()) is not None and error.tool_name == field(call, "function_name"):
         call.failure = verdict_for(Outcome.CANCELLED, error)
 
 
