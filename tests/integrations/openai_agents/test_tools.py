@@ -34,7 +34,7 @@ from openai.types.responses import (
     ResponseCustomToolCall,
     ResponseFunctionShellToolCall,
 )
-from openai.types.responses.response_output_item import LocalShellCall, McpCall
+from openai.types.responses.response_output_item import LocalShellCall, McpCall, ResponseFunctionWebSearch
 
 import truespan
 
@@ -327,6 +327,19 @@ def test_a_hosted_tool_that_failed_is_inferred_from_the_response(traces, run):
     run(agent("lead", at_once(run, hosted("good", output="x"), hosted("bad", error=error)), "done"))
     assert traces.tree() == ["run lead success", "  tool bad error"]
     assert reason(traces.one("bad")) == "denied"
+
+
+@pytest.mark.parametrize(("query", "is_hidden"), [("subsidy policy", False), ("resale value", True)])
+def test_a_hosted_call_that_the_provider_tries_again_is_made_good(traces, run, query, is_hidden):
+    def searched(status, query):
+        action = {"type": "search", "query": query}
+        return ResponseFunctionWebSearch(id=status, type="web_search_call", status=status, action=action)
+
+    searches = searched("failed", "subsidy policy"), searched("completed", query)
+    with truespan.watch() as turn:
+        run(agent("lead", *(at_once(run, each) for each in searches), "done"))
+    assert traces.tree() == ["run lead success", "  tool web_search error", "  tool web_search success"]
+    assert bool(turn.hidden_failures) is is_hidden
 
 
 @pytest.mark.parametrize("result", ["Error: the index is offline", {"error": "the index is offline"}])

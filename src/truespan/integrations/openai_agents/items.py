@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from agents import ToolOutputText
+from pydantic import BaseModel
 
 from ...core.content import Message
 from ...core.results import is_word
@@ -59,7 +60,9 @@ def arguments(call: object) -> object:
     """What the model sent with a call to any sort of tool."""
     for name in ("arguments", "input", "action", "actions", "operation"):
         if (value := field(call, name)) is not None:
-            return value
+            return (
+                value.model_dump(exclude_none=True, warnings=False) if isinstance(value, BaseModel) else value
+            )
     return None
 
 

@@ -90,7 +90,7 @@ class ModelCall(SdkCall):
                 reply = Message("assistant", text, calls, parts=[*items.reasoning(output)])
                 self.step.set_reply(reply, self.finish_reason or ("tool_calls" if calls else None))
         self.finish(self._unusable() or verdict)
-        tools.infer_hosted_failures(self._run, output or ())
+        tools.infer_hosted_calls(self._run, output or ())
 
     def raised(self, error: BaseException) -> None:
         self._count(field(error, "_terminal_usage"))

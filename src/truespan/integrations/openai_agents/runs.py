@@ -50,6 +50,7 @@ class Run(SdkCall):
         self.prompt: object = None
         # By call id, the tool calls that have failed since the last model call.
         self.failed_calls: dict[object, Verdict] = {}
+        self.failed_hosted_tools: set[object] = set()
 
         waiting = field(field(state, "_current_step"), "interruptions")
         pause = pauses.resume(_pause_key(name, waiting)) if waiting and self._is_outermost else None

@@ -272,11 +272,23 @@ def answer_was_invalid(_: object, _args: object, kwargs: Any) -> None:
         _infer(run, name or "final_output", None, verdict_of(kwargs["error"]), {attr.TOOL_TYPE: None})
 
 
-def infer_hosted_failures(run: Run, output: Iterable[object]) -> None:
-    """A hosted tool runs at the provider, and shows only as an item of the model's response."""
+def infer_hosted_calls(run: Run, output: Iterable[object]) -> None:
+    """A hosted tool runs at the provider, and shows only as an item of the model's response.
+
+    A call is a step if it failed, or if it succeeded after a failure that it may make good.
+    """
     for item in output:
-        sort = field(item, "type")
-        if sort in _HOSTED_CALLS and ((error := field(item, "error")) or field(item, "status") == "failed"):
-            call = {"call_id": field(item, "id"), "arguments": items.arguments(item)}
-            name = field(item, "name") or sort.removesuffix("_call")
-            _infer(run, name, call, failure(error, TOOL_ERROR), {attr.TOOL_TYPE: _HOSTED_CALLS[sort]})
+        if (sort := field(item, "type")) not in _HOSTED_CALLS:
+            continue
+        name, error = field(item, "name") or sort.removesuffix("_call"), field(item, "error")
+        if error or field(item, "status") == "failed":
+            run.failed_hosted_tools.add(name)
+            verdict = failure(error or "the provider reports that the call failed", TOOL_ERROR)
+        elif name in run.failed_hosted_tools and field(item, "status") == "completed":
+            verdict = SUCCESS
+        else:
+            continue
+        asked = {"call_id": field(item, "id"), "arguments": items.arguments(item)}
+        call = ToolCall(run, name, asked, {attr.TOOL_TYPE: _HOSTED_CALLS[sort], attr.INFERRED: True})
+        call.step.reply_id = None  # the provider makes the calls of one reply in turn, so one can be a retry
+        call.finish(verdict)
