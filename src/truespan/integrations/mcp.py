@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from importlib import metadata
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -16,6 +15,7 @@ from ..core.outcomes import CONTAINERS, INTERRUPTED, UNKNOWN, Kind, failure
 from ..core.results import is_word, returned_failure, verdict_of_result
 from ..core.values import field, stored_fields
 from ..runtime import ambient
+from ..runtime.modules import module_exists
 from ..runtime.observing import own_step
 from ..runtime.patching import Patch, PatchSet, around, before
 from ..runtime.registry import INTEGRATIONS
@@ -153,5 +153,5 @@ _VERSION_2 = [
     Patch("mcp.server._otel", "OpenTelemetryMiddleware.__call__", around(_serve_in_span)),
 ]
 
-PATCHES = PatchSet("mcp", _VERSION_1 if metadata.version("mcp").startswith("1.") else _VERSION_2)
+PATCHES = PatchSet("mcp", _VERSION_2 if module_exists("mcp.client.client") else _VERSION_1)
 install, uninstall = PATCHES.apply, PATCHES.undo
