@@ -72,6 +72,8 @@ def _verdict(error: BaseException) -> Verdict:
     if _is(error, "ValidationError"):  # its own text quotes the arguments
         faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())  # type: ignore[attr-defined]
         return failure("; ".join(each.removeprefix(": ") for each in faults), type_name(error))
+    if _is(error, "UnexpectedModelBehavior") and error.body:  # type: ignore[attr-defined]
+        return failure(error.message, type_name(error))  # type: ignore[attr-defined]  # the body is the reply
     return verdict_of_exception(error)
 
 

@@ -274,7 +274,7 @@ def model_raises(mode):
 
 @scenario("async", "events")
 def model_blocked(mode):
-    return run(mode, agent("lead", blocked(ThinkingPart("Hm."))))
+    return run(mode, agent("lead", blocked(ThinkingPart(ANSWER))))
 
 
 @scenario("sync", "async", "stream")
