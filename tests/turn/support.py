@@ -33,6 +33,13 @@ def failure_notice(name="researcher", reason="rate limit exceeded"):
     return f"Note: {name} could not finish ({reason}), so nothing from that step is in this answer."
 
 
+def partial_notice(name="researcher", reason="rate limit exceeded"):
+    return (
+        f"Note: {name} could not finish one task ({reason}) but finished another, "
+        "so this answer may be incomplete."
+    )
+
+
 def unknown_notice(name="researcher"):
     return f"Note: it is not known whether {name} finished, so this answer may be incomplete."
 
@@ -41,12 +48,12 @@ def outcomes(turn):
     return [f"{step.kind} {step.name} {step.outcome}" for step in turn.steps if step.kind != "model"]
 
 
-def ask(topic):
-    return call("ask_researcher", topic=topic)
+def ask(luck, topic="Acme"):
+    return call("ask_researcher", topic=topic, is_up=luck != "bad")
 
 
 def lead(*script, tools=(), **options):
-    """A real agent, whose researcher fails for the topic "bad"."""
+    """A real agent, whose researcher fails for `ask("bad")`."""
     create_agent = pytest.importorskip("langchain.agents").create_agent
 
     def researcher(line):
@@ -55,10 +62,10 @@ def lead(*script, tools=(), **options):
     good, bad = researcher("Sales are up."), researcher(RuntimeError("rate limit exceeded"))
 
     @tool
-    def ask_researcher(topic: str) -> str:
+    def ask_researcher(topic: str, is_up: bool) -> str:
         """Ask the researcher."""
         try:
-            return (bad if topic == "bad" else good).invoke(QUESTION)["messages"][-1].content
+            return (good if is_up else bad).invoke(QUESTION)["messages"][-1].content
         except RuntimeError as error:
             raise ToolException(str(error)) from error
 

@@ -10,7 +10,7 @@ from truespan.core.causes import causes
 from truespan.core.outcomes import Kind
 from truespan.runtime.tracker import live
 
-from .support import QUESTION, ask, fail, lead, succeed
+from .support import QUESTION, ask, fail, failure_notice, lead, notices, partial_notice, succeed
 
 
 def failing(block, reason="down"):
@@ -172,3 +172,27 @@ def test_a_node_that_is_retried_with_success_is_made_good():
         live.start(Kind.NODE, "plan").returned()
     assert [step.label for step in turn.steps[1:]] == ["plan failed", "plan finished"]
     assert hidden(turn) == []
+
+
+def play(*runs):
+    """Top-level agents in one turn, each with its name, its question and whether it fails."""
+    with truespan.watch() as turn:
+        for name, question, fails in runs:
+            with contextlib.suppress(OSError), truespan.run(name, input=question):
+                if fails:
+                    raise OSError("rate limit exceeded")
+    loaded = truespan.Turn.from_json(turn.to_json())
+    assert (hidden(loaded), notices(loaded)) == (hidden(turn), notices(turn))
+    return hidden(turn), notices(turn)
+
+
+def test_top_level_agents_in_one_turn_serve_one_answer():
+    failed, writer = ("searcher", "Acme", True), ("writer", None, False)
+    assert play(failed, writer) == (["run searcher"], [failure_notice("searcher")])
+    assert play(failed, ("searcher", "Acme", False), writer) == ([], [])
+    assert play(failed, ("searcher", "Globex", False)) == (["run searcher"], [partial_notice("searcher")])
+
+
+def test_a_turn_whose_every_agent_failed_hides_nothing():
+    failed = ("lead", "Acme", True)
+    assert play(failed) == play(failed, failed) == ([], [])

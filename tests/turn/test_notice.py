@@ -16,6 +16,7 @@ from .support import (
     failure_notice,
     lead,
     notices,
+    partial_notice,
     succeed,
     turn_with_failure,
     unknown_notice,
@@ -84,10 +85,74 @@ def test_a_name_is_known_in_its_usual_spellings(name):
         "The researcher says that sales broke all records.",
         "The researcher says that Acme broke even, and was broken up.",
         "The researcher says that their price can't be beaten.",
+        "The researcher confirmed that Acme is doing well. Its rival Globex failed in 2019.",
+        "According to the researcher, the drug is safe. You cannot take it with alcohol.",
+        "The researcher read about heart failure.",
+        "The researcher found that the merger failed.",
+        "The bank studied by the researcher failed.",
+        "The researcher could not find any fault.",
+        "The researcher failed to find side effects.",
+        "If the researcher failed, ask again.",
+        "You think the writer helped, and the researcher failed?",
+        "The writer failed, but the researcher helped.",
     ],
 )
 def test_naming_alone_or_admitting_alone_does_not_suppress_it(answer):
     assert notices(turn_with_failure(), answer) == [failure_notice()]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Sales are up. Unfortunately, the researcher timed out, so I have no figures.",
+        "I couldn't reach the researcher.",
+        "I asked the researcher, but it was unable to finish.",
+        "This is partial because our researcher agent failed with a rate limit.",
+        "Caveats:\n- **Researcher** was unavailable",
+    ],
+)
+def test_an_admission_about_the_sub_agent_suppresses_the_notice(answer):
+    assert turn_with_failure().annotate(answer) == answer
+
+
+@pytest.mark.parametrize(
+    ("reason", "shown"),
+    [
+        ("The database is down.", " (The database is down)"),
+        ("Error code: 429 - {'error': {'message': 'org-4711 is over its limit'}}", " (rate limit exceeded)"),
+        (TimeoutError(), " (timed out)"),
+        (PermissionError(13, "Permission denied", "/etc/shadow"), " (access denied)"),
+        (ConnectionRefusedError("db.internal:5432"), " (service unavailable)"),
+        (KeyError("card"), ""),
+        (KeyError(), ""),
+        ("card 4111 1111 1111 1111 was declined", ""),
+        ("order 429 is missing", ""),
+        ("wrong password swordfish", ""),
+        ("no table customer_cards", ""),
+        ("see [this](javascript:alert)", ""),
+    ],
+)
+def test_the_notice_has_a_few_plain_words_or_a_fixed_phrase_or_no_reason(reason, shown):
+    turn = turn_with_failure(reason=reason)
+    expected = [f"Note: researcher could not finish{shown}, so nothing from that step is in this answer."]
+    assert notices(turn) == notices(truespan.Turn.from_json(turn.to_json())) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("research_specialist", "research_specialist"),
+        ("C# expert", "C# expert"),
+        ("<img src=x onerror=alert(1)>", "img src=x onerror=alert(1)"),
+        ("![x](https://evil.test/a)", "! x (https evil.test/a)"),
+        ("# **big**\n\n_news_ &lt; www.evil.test", "big news lt; www evil.test"),
+    ],
+)
+def test_no_markup_in_a_name_takes_effect_in_the_notice_or_the_label(name, shown):
+    turn = turn_with_failure(name)
+    assert notices(turn) == [failure_notice(shown)]
+    assert (turn.steps[0].label, turn.steps[0].name) == (f"{shown} could not finish", name)
+    assert turn.annotate("", wording=lambda step: step.name) == name
 
 
 def test_an_admission_covers_only_the_specialist_that_it_names():
@@ -115,10 +180,10 @@ def test_a_retry_that_succeeded_gives_no_notice():
 def test_a_parallel_task_is_no_retry_even_if_it_starts_after_the_failure(topics):
     with truespan.watch() as turn:
         lead([ask(topic) for topic in topics], "Fine.").invoke(QUESTION, {"max_concurrency": 1})
-    assert notices(turn) == notices(truespan.Turn.from_json(turn.to_json())) == [failure_notice()]
+    assert notices(turn) == notices(truespan.Turn.from_json(turn.to_json())) == [partial_notice()]
 
 
-@pytest.mark.parametrize(("retries", "expected"), [(1, [failure_notice()]), (2, [])])
+@pytest.mark.parametrize(("retries", "expected"), [(1, [partial_notice()]), (2, [])])
 def test_each_of_two_parallel_failures_needs_its_own_retry(retries, expected):
     with truespan.watch() as turn:
         lead([ask("bad"), ask("bad")], [ask("good")] * retries, "Fine.").invoke(QUESTION)
@@ -137,7 +202,7 @@ def test_an_overlapping_success_is_no_retry():
 
     with truespan.watch() as turn:
         asyncio.run(both())
-    assert notices(turn) == [failure_notice()]
+    assert notices(turn) == [partial_notice()]
 
 
 def test_an_earlier_success_or_one_for_another_caller_is_no_retry():
@@ -146,7 +211,7 @@ def test_an_earlier_success_or_one_for_another_caller_is_no_retry():
         fail("researcher")
         with truespan.delegation("writer"):
             succeed("researcher")
-    assert notices(turn) == [failure_notice()]
+    assert notices(turn) == [partial_notice()]
 
 
 def test_nested_failures_are_each_named_until_the_outer_retry_succeeds():
@@ -161,7 +226,7 @@ def test_nested_failures_are_each_named_until_the_outer_retry_succeeds():
 
 @pytest.mark.parametrize("outer_fails", [True, False])
 def test_a_delegation_around_an_agent_of_the_same_name_gets_one_sentence(outer_fails):
-    with truespan.watch() as turn, truespan.delegation("Lead") as outer:
+    with truespan.watch() as turn, truespan.delegation("lead") as outer:
         with contextlib.suppress(RuntimeError):
             lead(RuntimeError("overloaded")).invoke(QUESTION)
         if outer_fails:
@@ -174,8 +239,8 @@ def test_a_tool_that_lost_its_specialists_result_counts_as_that_failure():
         recorder.record(Started(1, "tool", "task", target="researcher"))
         recorder.record(Started(2, "delegation", "researcher", parent_id=1))
         recorder.record(Finished(2, "success"))
-        recorder.record(Finished(1, "error", reason="bad JSON"))
-    assert notices(turn) == [failure_notice(reason="bad JSON")]
+        recorder.record(Finished(1, "error", reason="bad reply"))
+    assert notices(turn) == [failure_notice(reason="bad reply")]
 
 
 def test_a_timeout_is_in_the_answer_although_the_ledger_still_holds_it():
@@ -257,7 +322,7 @@ def test_wording_can_drop_a_sentence_and_a_broken_one_cannot(wording, expected):
 def test_redact_covers_the_reason_and_replaced_wording(traces):
     truespan.instrument(redact=lambda text: text.replace("sk-123", "***"))
     turn = turn_with_failure(reason="bad key sk-123")
-    assert notices(turn) == [failure_notice(reason="bad key ***")]
+    assert turn.annotate("", wording=lambda step: step.reason) == "bad key ***"
     assert turn.annotate("", wording=lambda step: "Try sk-123") == "Try ***"
     assert "sk-123" not in turn.to_json()
 

@@ -89,7 +89,7 @@ def test_a_killed_worker_is_an_error(traces, tmp_path, transport):
     (notice,) = notices(turn)
     assert notice.startswith("Note: researcher could not finish")
     if transport is in_a_subprocess:
-        assert notice == failure_notice(reason="the worker was killed by signal 9")
+        assert turn.steps[1].reason == "the worker was killed by signal 9"
 
 
 def test_a_worker_that_failed_but_answered_normally_is_an_error_with_no_sdk_here(tmp_path):
@@ -150,7 +150,7 @@ def test_a_block_that_never_merges_is_unknown_unless_it_reports_a_failure():
             pass
         with truespan.remote("writer") as call:
             call.fail("HTTP 503")
-    assert notices(turn) == [unknown_notice(), failure_notice("writer", "HTTP 503")]
+    assert notices(turn) == [unknown_notice(), failure_notice("writer", "service unavailable")]
 
 
 @pytest.mark.parametrize(

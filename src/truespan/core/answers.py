@@ -1,7 +1,7 @@
 """The answer rule: returning is no evidence that an agent did its job.
 
 An agent loop is a framework's model-and-tools cycle (`Step.is_loop`). While `Step.unanswered` holds a
-failure, returning ends the step with that failure.
+verdict, returning ends the step with that verdict.
 
 | Step                  | Is unanswered once               | Until                                   |
 |-----------------------|----------------------------------|-----------------------------------------|
@@ -9,6 +9,9 @@ failure, returning ends the step with that failure.
 | any agent             | a limit or a last tool stops it  | its integration sees an answer          |
 | the tool that ran one | that agent returns unanswered    | a later delegation or model call in it  |
 |                       |                                  | succeeds                                |
+
+With no such cause, a loop still needs evidence (`Step.has_answer`), or it is `unknown`: an output, a last
+reply that asks for no tool, a hand-off, or an end on purpose that its integration saw.
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ from .steps import Step
 
 BUDGET_EXHAUSTED = "budget_exhausted"
 UNUSABLE_REPLY = "unusable_reply"
+NO_ANSWER = Verdict(Outcome.UNKNOWN, "the agent returned no answer")
 
 
 def stop(step: Step, verdict: Verdict, time_ns: int) -> None:
@@ -27,15 +31,16 @@ def stop(step: Step, verdict: Verdict, time_ns: int) -> None:
 
 
 def answer(step: Step) -> None:
-    step.unanswered = None
+    step.unanswered, step.has_answer = None, True
 
 
 def apply(step: Step, verdict: Verdict, time_ns: int) -> Verdict:
     """The verdict of a step that ends, with what it means for the step that waits for its answer."""
-    gave_up = step.unanswered is not None and verdict.outcome is Outcome.SUCCESS
-    if gave_up:
-        assert step.unanswered is not None
-        verdict = step.unanswered
+    # A tool is `unknown` when its result only may be a failure.
+    is_doubtful = step.kind is Kind.TOOL and verdict.outcome is Outcome.UNKNOWN and not verdict.forced
+    gave_up = False
+    if step.unanswered is not None and (verdict.outcome is Outcome.SUCCESS or is_doubtful):
+        verdict, gave_up = step.unanswered, True
     is_model = step.kind is Kind.MODEL and step.is_counted and not step.is_side_call
     if not is_model and step.kind not in AGENTS:
         return verdict
@@ -51,7 +56,8 @@ def apply(step: Step, verdict: Verdict, time_ns: int) -> Verdict:
             answer(waiting)
     elif waiting.kind is Kind.TOOL or not step.is_counted:
         if gave_up:
-            stop(waiting, verdict, time_ns)
+            if verdict.failed or waiting.unanswered is None:
+                waiting.unanswered, waiting.unanswered_ns = verdict, time_ns
         elif verdict.outcome is Outcome.SUCCESS and step.start_ns >= waiting.unanswered_ns:
             answer(waiting)
     return verdict

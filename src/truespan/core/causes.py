@@ -16,9 +16,11 @@ Where both have a reason, the last row does not hold for a node, nor for a child
 since that failure goes back to the model.
 
 A failure is **made good**, with all that failed beneath it, when the same agent then succeeded at the same
-work: a step of that kind and name, or any model in place of a model. One success makes good one line of
-tries, and not two that failed side by side. A cause is **hidden** when it was not made good, and its run
-still ended as `success`.
+work: a step of that kind, name and task (see `tasks`), or any model in place of a model. One success makes
+good one line of tries, and not two that failed side by side. A cause is **hidden** when it was not made good,
+and its run still ended as `success`.
+
+Where several runs serve one answer, as in a turn, a run that failed is judged as a delegation.
 
 The notice names the delegations that are `outstanding`:
 
@@ -34,14 +36,13 @@ The notice names the delegations that are `outstanding`:
 
 from __future__ import annotations
 
-import functools
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from .names import words_of
 from .outcomes import AGENTS, CONTAINERS, FAILURES, Kind, Outcome
+from .passing_on import quotes
 from .reasons import NO_REASON
 
 _FINE, _UNKNOWN, _FAILED = range(3)
@@ -115,8 +116,15 @@ def outstanding(steps: Sequence[W], answering: Collection[Hashable] = ()) -> lis
     return _Tree(steps).review_delegations(answering)
 
 
-def causes(steps: Sequence[E]) -> list[Cause[E]]:
-    """Each run is judged alone: a later run does not make good what an earlier one hid."""
+def notices_due(steps: Sequence[W], answering: Collection[Hashable] = ()) -> list[tuple[W, bool]]:
+    """Like `outstanding`, for the steps of one answer. Each comes with whether it finished another task."""
+    tree = _Tree(steps)
+    troubles = tree.review_delegations(answering, _runs_as_delegations(steps))
+    return [(step, step.id in tree.finished_another) for step in troubles]
+
+
+def causes(steps: Sequence[E], *, one_answer: bool = False) -> list[Cause[E]]:
+    """A later run does not make good what an earlier one hid, but in `one_answer` it may retry that run."""
     runs: dict[Hashable, list[E]] = {}
     members: dict[Hashable, list[E]] = {}
     for step in steps:
@@ -124,11 +132,38 @@ def causes(steps: Sequence[E]) -> list[Cause[E]]:
         members[step.id] = run
         run.append(step)
     failing = (run for run in runs.values() if any(step.outcome in FAILURES for step in run))
-    return [cause for run in failing for cause in _causes_in(run)]
+    retried: set[Hashable] = set()
+    answered_ns = 0
+    if one_answer and (delegated := _runs_as_delegations(steps)):
+        tree = _Tree(steps)
+        tree.review_delegations(also=delegated)
+        retried = tree.made_good & delegated
+        answered_ns = max(
+            (step.end_ns or 0 for step in _tops(steps) if step.outcome is Outcome.SUCCESS), default=0
+        )
+    return [cause for run in failing for cause in _causes_in(run, run[0].id in retried, answered_ns)]
 
 
-def _causes_in(steps: list[E]) -> Iterable[Cause[E]]:
+def _tops(steps: Sequence[W]) -> list[W]:
+    """The outermost steps that can write an answer."""
+    writers = (step for step in steps if step.kind in AGENTS or step.kind is Kind.MODEL)
+    return [step for step in writers if step.parent_id is None and step.start_ns is not None]
+
+
+def _runs_as_delegations(steps: Sequence[Work]) -> set[Hashable]:
+    """The runs that went wrong while another went on, and those of the same names, which may retry them."""
+    tops = _tops(steps)
+    wrong = [step for step in tops if step.outcome in FAILURES or step.outcome is Outcome.UNKNOWN]
+    names = {step.name for step in wrong} if len(wrong) < len(tops) else set()
+    return {step.id for step in tops if step.kind is Kind.RUN and step.name in names}
+
+
+def _causes_in(steps: list[E], was_retried: bool, answered_ns: int) -> Iterable[Cause[E]]:
+    """`answered_ns` is when the last run of the same answer succeeded."""
     run, tree = steps[0], _Tree(steps)
+    went_on = run.kind is Kind.RUN and run.outcome in FAILURES and answered_ns > (run.start_ns or answered_ns)
+    if was_retried:
+        tree.made_good.add(run.id)
     tree.review_delegations()
     tree.review_other_steps()
     made_good, detached, fell = tree.made_good, set(), set()
@@ -159,7 +194,7 @@ def _causes_in(steps: list[E]) -> Iterable[Cause[E]]:
         if not _passes_on(step, failed, max((child.start_ns or 0 for child in below), default=0)):
             # A run cannot hide the failure of background work that outlived it.
             came_later = step.id in detached and (step.end_ns or 0) > (run.end_ns or 0)
-            is_hidden = run.outcome is Outcome.SUCCESS and not is_made_good and not came_later
+            is_hidden = (run.outcome is Outcome.SUCCESS or went_on) and not is_made_good and not came_later
             yield Cause(step, run, is_made_good, is_hidden)
 
 
@@ -178,11 +213,11 @@ def _cancelled_by_siblings(siblings: list[E], made_good: set[Hashable]) -> Itera
 
 
 def _passes_on(step: E, failed_children: list[E], last_start_ns: int) -> bool:
-    own = (step.reason or NO_REASON).rstrip("…")
+    own = step.reason or NO_REASON
     for child in failed_children:
-        theirs = (child.reason or NO_REASON).rstrip("…")
+        theirs = child.reason or NO_REASON
         is_unexplained = NO_REASON in (own, theirs)
-        if not is_unexplained and (theirs in own or own in theirs):
+        if not is_unexplained and (quotes(own, theirs) or quotes(theirs, own)):
             return True
         may_reword = step.kind is not Kind.NODE and child.reply_id is None
         if last_start_ns <= (child.end_ns or 0) and (is_unexplained or may_reword):
@@ -198,39 +233,59 @@ class _Tree(Generic[W]):
         self.by_id: dict[Hashable, W] = {step.id: step for step in steps}
         # The ids of the tries that a later success made good; not of the steps beneath them.
         self.made_good: set[Hashable] = set()
+        # The ids of the outstanding delegations whose agent succeeded at other work for the same caller.
+        self.finished_another: set[Hashable] = set()
         self._depths: dict[Hashable, int] = {}
         for step in steps:
             self._depths[step.id] = self._depths.get(step.parent_id, 0) + 1
+        self._owners = self._nearest(lambda step: step.kind not in CONTAINERS)
 
-    def review_delegations(self, answering: Collection[Hashable] = ()) -> list[W]:
-        """Note those that were made good, and return those that are outstanding."""
-        attempts = {step.id: step for step in self._steps if is_attempt(step) and step.id not in answering}
+    def review_delegations(
+        self, answering: Collection[Hashable] = (), also: Collection[Hashable] = ()
+    ) -> list[W]:
+        """Note those that were made good, and return those that are outstanding. `also` has ids of runs."""
+        attempts = {
+            step.id: step
+            for step in self._steps
+            if (is_attempt(step) or step.id in also) and step.id not in answering
+        }
         callers = self._nearest(lambda step: step.id in attempts)
         # By the attempt that they were made for; None is the top.
         made_for: dict[Hashable, list[W]] = {}
         for step in attempts.values():
             caller = callers[step.id]
             made_for.setdefault(None if caller is None else caller.id, []).append(step)
-        troubles: dict[Hashable, list[W]] = {}
+        # For each attempt: what is outstanding in it, by the agent's name.
+        troubles: dict[Hashable, dict[str, list[W]]] = {}
 
         def went_wrong(step: W) -> bool:
-            return any(_key(each) == _key(step) for each in troubles[step.id])
+            return specialist(step) in troubles[step.id]
 
-        def left_by(tries: list[W]) -> list[W]:
-            self._note_retries(tries, _key, went_wrong)
-            return [each for step in tries if step.id not in self.made_good for each in troubles[step.id]]
+        def left_by(tries: list[W]) -> dict[str, list[W]]:
+            self._note_retries(tries, specialist, went_wrong)
+            finished = {
+                step.name for step in tries if step.outcome is Outcome.SUCCESS and not went_wrong(step)
+            }
+            for step in tries:
+                if specialist(step) in finished:
+                    self.finished_another.update(
+                        each.id for each in troubles[step.id].get(specialist(step), ())
+                    )
+            return _merged([troubles.pop(step.id) for step in tries if step.id not in self.made_good])
 
         for step in reversed(attempts.values()):
-            troubles[step.id] = _with_own(step, left_by(made_for.get(step.id, [])))
-        return left_by(made_for.get(None, []))
+            inside = troubles[step.id] = left_by(made_for.get(step.id, []))
+            if _severity(step) > max(map(_severity, inside.get(specialist(step), ())), default=_FINE):
+                inside[specialist(step)] = [step]
+        left = {step.id for each in left_by(made_for.get(None, [])).values() for step in each}
+        return [step for step in attempts.values() if step.id in left]
 
     def review_other_steps(self) -> None:
         agents = self._nearest(lambda step: step.kind in AGENTS)
-        owners = self._nearest(lambda step: step.kind not in CONTAINERS)
 
         def work_of(step: W) -> Hashable:
             # Any model can stand in for another, but an agent's own call is no fallback for one in a tool.
-            agent, named = agents[step.id], owners[step.id] if step.kind is Kind.MODEL else step
+            agent, named = agents[step.id], self._owners[step.id] if step.kind is Kind.MODEL else step
             return None if agent is None else agent.id, step.kind, None if named is None else named.name
 
         others = [step for step in self._steps if not is_attempt(step)]
@@ -239,31 +294,36 @@ class _Tree(Generic[W]):
     def _note_retries(
         self, tries: list[W], work_of: Callable[[W], Hashable], went_wrong: Callable[[W], bool]
     ) -> None:
-        waiting: dict[Hashable, list[W]] = {}
-        for step in tries:
-            if went_wrong(step):
-                waiting.setdefault(work_of(step), []).append(step)
-            elif step.outcome is Outcome.SUCCESS and waiting and (earlier := waiting.get(work_of(step))):
-                retry, index = step, len(earlier)
-                while index and len(earlier) - index < _MAX_PARALLEL:
-                    index -= 1
-                    if self._is_same_work(earlier[index], step) and self._could_retry(earlier[index], retry):
-                        retry = earlier.pop(index)
-                        self.made_good.add(retry.id)
-
-    def _is_same_work(self, first: W, second: W) -> bool:
-        tasks, others = self._tasks_of(first), self._tasks_of(second)
-        return all(tasks[key] == others[key] for key in tasks.keys() & others.keys())
+        # The indexes of the failures, by their work, and again by their work and their exact tasks.
+        waiting: dict[Hashable, list[int]] = {}
+        for index, step in enumerate(tries):
+            is_failure = went_wrong(step)
+            if not is_failure and not (waiting and step.outcome is Outcome.SUCCESS):
+                continue
+            tasks = self._tasks_of(step)
+            lists = [waiting.setdefault((work_of(step), key), []) for key in (None, frozenset(tasks.items()))]
+            if is_failure:
+                for each in lists:
+                    each.append(index)
+                continue
+            retry = step
+            for earlier in sorted({*lists[0][-_MAX_PARALLEL:], *lists[1][-_MAX_PARALLEL:]}, reverse=True):
+                first = tries[earlier]
+                is_same = all(
+                    tasks.get(key, number) == number for key, number in self._tasks_of(first).items()
+                )
+                if is_same and first.id not in self.made_good and self._could_retry(first, retry):
+                    self.made_good.add((retry := first).id)
+            for each in lists:
+                while each and tries[each[-1]].id in self.made_good:
+                    each.pop()
 
     def _tasks_of(self, step: W) -> dict[Hashable, int]:
         """The numbers of a step's task, and of the task of the tool that carries it."""
-        above = self.by_id.get(step.parent_id)
-        while above is not None and above.kind in CONTAINERS:
-            above = self.by_id.get(above.parent_id)
-        is_carried = step.kind in AGENTS and above is not None and above.kind is Kind.TOOL
-        steps = (step, above) if is_carried and above is not None else (step,)
-        numbers = {(each.kind is Kind.TOOL, each.name): getattr(each, "task", None) for each in steps}
-        return {key: number for key, number in numbers.items() if number is not None}
+        owner = self._owners[step.id]
+        is_carried = step.kind in AGENTS and owner is not None and owner.kind is Kind.TOOL
+        steps = (step, owner) if is_carried and owner is not None else (step,)
+        return {(each.kind is Kind.TOOL, each.name): each.task for each in steps if each.task is not None}
 
     def _could_retry(self, first: W | None, second: W | None) -> bool:
         """Whether `second` was asked for after `first` had ended, judged where their branches part."""
@@ -291,24 +351,17 @@ class _Tree(Generic[W]):
         return found
 
 
-def _key(step: Work) -> str:
-    return _spelled_plainly(specialist(step))
-
-
-@functools.lru_cache(maxsize=1024)
-def _spelled_plainly(name: str) -> str:
-    return "".join(words_of(name)) or name
-
-
 def _severity(step: Work) -> int:
     if step.outcome in FAILURES:
         return _FAILED
     return _UNKNOWN if step.outcome in (None, Outcome.UNKNOWN) and not step.detached else _FINE
 
 
-def _with_own(step: W, inside: list[W]) -> list[W]:
-    """The troubles inside a delegation, with its own unless one of the same name is as bad."""
-    key = _key(step)
-    if _severity(step) <= max((_severity(each) for each in inside if _key(each) == key), default=_FINE):
-        return inside
-    return [step, *(each for each in inside if _key(each) != key)]
+def _merged(parts: list[dict[str, list[W]]]) -> dict[str, list[W]]:
+    """Merges into the largest part, so that a deep chain is not copied at each level."""
+    *others, merged = sorted(parts, key=len) or [{}]
+    for part in others:
+        for name, steps in part.items():
+            shorter, merged[name] = sorted((steps, merged.get(name, [])), key=len)
+            merged[name] += shorter
+    return merged

@@ -22,7 +22,7 @@ import weakref
 
 from . import guard, settings
 from .forks import ForkSafeLock, after_fork
-from .outcomes import UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, explained, inherited, lost
+from .outcomes import UNKNOWN, ForcedEnd, Outcome, Verdict, explained, inherited, lost
 from .steps import Step
 
 # Far above a real run of hours. They bound a leak, and are no timeouts.
@@ -177,8 +177,8 @@ def _end(step: Step) -> list[Step]:
             parent.holder.children.pop(parent, None)
             parent.holder = None
         assert parent.verdict is not None
-        if parent.parent is not None and parent.counts_as_failure:
-            parent.parent.count_failures(1, parent.kind is Kind.DELEGATION, parent.verdict.reason)
+        if parent.verdict.failed and parent.is_counted:
+            parent.count_own_failure(parent.verdict)
         while parent.children:
             child = parent.children.popitem()[0]
             if child.verdict is not None:
@@ -202,6 +202,4 @@ def _report_ends(steps: list[Step]) -> None:
                 listener.ended(step)
             except Exception as error:
                 guard.internal_error("ending a step", error)
-        if step.verdict is not None and step.verdict.exception is not None:
-            # A traceback holds the application's frames, and a straggler can keep this step for long.
-            step.verdict = step.verdict._replace(exception=None)
+        step.drop_references()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import Any, Protocol
 
 from .outcomes import Kind, Verdict
+from .passing_on import Origin, origin_of, passes_on
 
 # By the names in `conventions.attributes`. A value of None is left out.
 Attributes = dict[str, Any]
@@ -46,6 +48,7 @@ class Step:
     is_side_call = False
     unanswered: Verdict | None = None
     unanswered_ns = 0
+    has_answer = False
     # How and when an open agent ended, if it has said its last word and only waits for its reader to go on.
     last_word: tuple[Verdict, int] | None = None
 
@@ -54,8 +57,10 @@ class Step:
     end_ns = 0
     failed_steps = 0
     failed_delegations = 0
-    # For a node: the reasons of the latest failures beneath it.
-    reasons_beneath: tuple[str, ...] = ()
+    # False for a node that was stopped, or that only passes on a failure beneath it.
+    counts_as_failure = False
+    # For a node: the latest errors beneath it.
+    errors_beneath: tuple[Origin, ...] = ()
     # The ledger's open steps, while this is one of them.
     registry: dict[Step, None] | None = None
     # The nearest open ancestor. `children` are the open steps for which this step is that.
@@ -76,6 +81,7 @@ class Step:
         if parent is not None and parent.depth >= MAX_DEPTH:
             parent = parent.parent
         self.depth: int = 0 if parent is None else parent.depth + 1
+        self.id = os.urandom(8).hex()
         self.kind = kind
         self.name = name
         self.parent = parent
@@ -89,26 +95,33 @@ class Step:
         value = self.end_attributes.get(key)
         return self.start_attributes.get(key) if value is None else value
 
-    @property
-    def counts_as_failure(self) -> bool:
-        """A node that was stopped, or that only passes on a failure beneath it, is not counted again."""
-        verdict = self.verdict
-        if verdict is None or not verdict.failed or not self.is_counted:
-            return False
-        if self.kind is not Kind.NODE:
-            return True
-        passes_on = any(reason in (verdict.reason or "") for reason in self.reasons_beneath)
-        return verdict.is_error and not verdict.forced and not passes_on
+    def count_own_failure(self, verdict: Verdict) -> None:
+        """Count this step's failure in its ancestors."""
+        is_own = verdict.is_error and not verdict.forced
+        if self.kind is Kind.NODE and (not is_own or passes_on(verdict, self.errors_beneath)):
+            return
+        self.counts_as_failure = True
+        if self.parent is not None:
+            self.parent.count_failures(
+                1, self.kind is Kind.DELEGATION, origin_of(verdict) if is_own else None
+            )
 
-    def count_failures(self, steps: int, delegations: int, reason: str | None = None) -> None:
-        """Note failures beneath this step, and so beneath each of its ancestors."""
+    def count_failures(self, steps: int, delegations: int, origin: Origin | None = None) -> None:
+        """Count failures beneath this step, and so beneath each of its ancestors."""
         step: Step | None = self
         while step is not None:
             step.failed_steps += steps
             step.failed_delegations += delegations
-            if reason and step.kind is Kind.NODE:
-                step.reasons_beneath = (*step.reasons_beneath[-15:], reason)
+            if origin is not None and step.kind is Kind.NODE:
+                step.errors_beneath = (*step.errors_beneath[-15:], origin)
             step = step.parent
+
+    def drop_references(self) -> None:
+        """Let go of the application's objects, since work that outlives an ended step keeps that step."""
+        if self.verdict is not None and self.verdict.exception is not None:
+            self.verdict = self.verdict._replace(exception=None)
+        if self.last_word is not None:
+            self.last_word = self.last_word[0]._replace(exception=None), self.last_word[1]
 
     def is_within(self, ancestor: Step) -> bool:
         step: Step | None = self

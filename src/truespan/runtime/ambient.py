@@ -22,9 +22,8 @@ from ..conventions.span_record import attributes_copied
 from ..core import settings
 from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Outcome, Verdict
 from ..core.steps import Listener
-from ..core.tasks import Tasks
 from ..spans.step import JOURNALS, LISTS, existing_tag, listed_parent
-from .step import TrackedStep
+from .step import History, TrackedStep
 
 # The keys under which the running step and the current span ride in a context.
 STEP = otel_context.create_key("truespan-step")
@@ -47,7 +46,7 @@ class Watcher(Listener, Protocol):
     # False once its block has been left. It then hears only of work that was already under way.
     is_watching: bool
     # Shared by its outermost steps, so that one agent can retry another's work.
-    tasks: Tasks
+    history: History
 
 
 class Reader:

@@ -1,162 +1,140 @@
-"""What a run keeps of its hand-offs once one has gone wrong, so that its span can agree with the notice.
+"""Keeps a run's rows from its first failure on, so that its spans are judged by the rules of a turn.
 
-A run in which every hand-off succeeds keeps nothing.
+A run in which nothing goes wrong keeps nothing.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from ..conventions import attributes as attr
-from ..core.causes import outstanding
-from ..core.outcomes import FAILURES, Kind, Outcome, Verdict
+from ..core.causes import causes, is_attempt, outstanding
+from ..core.outcomes import SUCCESS, Kind, Outcome, Verdict
+from ..core.rows import Row, moved_beneath
 from .step import TrackedStep
 
-_MAX_ATTEMPTS = 10_000
-_ids = itertools.count(1)
+_MAX_ROWS = 10_000
+# Beyond this many, only the rows that the notice depends on are added.
+_MAX_OTHER_ROWS = 2_000
+
+_Rows = dict[str, Row]
 
 
-@dataclass(slots=True)
-class Attempt:
-    """A delegation, or a step above one. It has the fields of a turn's row that the notice's rule reads."""
-
-    id: str
-    parent_id: str | None
-    kind: Kind
-    name: str
-    start_ns: int | None
-    end_ns: int | None = None
-    outcome: Outcome | None = None
-    reason: str | None = None
-    detached: bool = False
-    target: str | None = None
-    call_id: str | None = None
-    reply_id: str | None = None
-    task: int | None = None
-
-    @property
-    def failed(self) -> bool:
-        return self.outcome in FAILURES
-
-
-class History:
+class HistoryKeeper:
     """Listens to the ledger, before the span writer does."""
 
     def started(self, step: Any) -> None:
-        if step.kind in (Kind.MODEL, Kind.TOOL) and (agent := step.owner()) is not None:
-            if step.kind is Kind.MODEL:
-                agent.last_reply_ns = step.start_ns
-            else:
-                step.last_reply_ns = agent.last_reply_ns
+        pass
 
     def ended(self, step: Any) -> None:
         if step.task is not None:  # it was ended by force
             step.number_task(step.verdict)
-        if step.kind is Kind.RUN and step.is_counted:
-            _run_ended(step)
-        elif step.attempt is not None or _may_need_notice(step):
-            _note(step)
+        if step.history.has_rows or _went_wrong(step):
+            _keep(step)
+        rows = _sum_up(step) if step.rows or step.kind is Kind.RUN else []
         if step.on_end is not None:
             on_end, step.on_end = step.on_end, None
-            on_end(step.attempts or [])
-        if step.attempts is not None:
-            step.attempts = None
+            on_end(rows)
 
     def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
         pass
 
 
-def add(step: TrackedStep, rows: Iterable[Any]) -> None:
+def add(step: TrackedStep, rows: list[Row]) -> None:
     """Take in what happened beneath a step elsewhere: in a worker, or before a pause. Parents come first."""
-    run = step if step.kind is Kind.RUN else _run_of(step)
-    if run is None:
+    _add(step, moved_beneath(rows, step.id), _keeper_for(step))
+
+
+def unrecovered_failure(agent: TrackedStep) -> Row | None:
+    """The last failure beneath an open agent that no retry made good."""
+    for step in _open_beneath(agent):
+        if step.verdict is not None and step.is_counted and step.kind is not Kind.NODE:
+            _keep(step)  # it was cancelled, and the ledger still holds it
+    beneath = {agent.id: agent.to_row(None, SUCCESS, agent.tracker.now())}
+    for row in _in_order(_keeper_for(agent).rows or {}):
+        if row.parent_id in beneath:
+            beneath[row.id] = row
+    hidden = [cause.step for cause in causes(list(beneath.values())) if cause.hidden]
+    return hidden[-1] if hidden else None
+
+
+def _went_wrong(step: TrackedStep) -> bool:
+    if step.verdict is None or not step.is_counted or step.kind is Kind.NODE:
+        return step.counts_as_failure
+    return step.verdict.failed or (step.kind is Kind.DELEGATION and step.verdict.outcome is Outcome.UNKNOWN)
+
+
+def _keep(step: TrackedStep) -> None:
+    run, went_wrong = _run_of(step), _went_wrong(step)
+    if run is None or step.verdict is None or not (went_wrong or run.rows):
         return
-    top, prefix = None if step is run else _attempt(step, run).id, next(_ids)
-    known = set()
-    for row in rows:
-        known.add(row.id)
-        attempt = Attempt(**{name: getattr(row, name) for name in Attempt.__slots__})
-        parent_id = f"{prefix}/{row.parent_id}" if row.parent_id in known else top
-        _keep(run, replace(attempt, id=f"{prefix}/{row.id}", parent_id=parent_id))
+    rows = run.rows or {}
+    may_be_retry = step.is_counted and step.verdict.outcome is Outcome.SUCCESS
+    is_hand_off = step.kind is Kind.DELEGATION or (went_wrong and step.attribute(attr.TARGET))
+    has_room = len(rows) < (_MAX_ROWS if is_hand_off else _MAX_OTHER_ROWS)
+    if step.id in rows or (has_room and (went_wrong or may_be_retry)):
+        _put(step, run)
 
 
-def _may_need_notice(step: TrackedStep) -> bool:
-    assert step.verdict is not None
-    if step.kind is Kind.DELEGATION and step.is_counted:
-        is_fine = step.verdict.outcome in (Outcome.SUCCESS, Outcome.INTERRUPTED)
-        return not is_fine or bool((run := _run_of(step)) and run.attempts)
-    return step.kind is Kind.TOOL and step.counts_as_failure and step.attribute(attr.TARGET) is not None
+def _put(step: TrackedStep, run: TrackedStep) -> _Rows:
+    """Write a step's row, after those of the agents and tools between it and its run."""
+    rows = run.rows = run.rows or {}
+    step.history.has_rows = True
+    missing, above = [], step
+    while above.depth > run.depth and above.parent is not None and (above is step or above.id not in rows):
+        if above is step or (above.is_counted and above.kind is not Kind.NODE):
+            missing.append(above)
+        above = above.parent
+    parent_id = above.id
+    for each in reversed(missing):
+        rows[each.id] = each.to_row(parent_id, each.verdict, each.end_ns)
+        parent_id = each.id
+    return rows
 
 
-def _run_ended(run: TrackedStep) -> None:
-    for step in run.open_descendants() if run.children else ():
+def _add(step: TrackedStep, rows: list[Row], run: TrackedStep | None) -> None:
+    if run is not None and rows:
+        kept = _put(step, run)
+        kept.update((row.id, row) for row in rows[: max(_MAX_ROWS - len(kept), 0)])
+
+
+def _sum_up(run: TrackedStep) -> list[Row]:
+    """Mark a run whose answer gets a notice, and pass its rows to the run above."""
+    for step in _open_beneath(run) if run.children else ():
         if step.kind is Kind.DELEGATION and step.is_counted:
-            _attempt(cast(TrackedStep, step), run)
-    attempts, run.is_summed_up = run.attempts, True
-    if attempts and len(attempts) < _MAX_ATTEMPTS and outstanding(_in_order(attempts)):
+            _put(step, run)
+    if not run.rows:
+        return []
+    rows, run.rows = _in_order(run.rows), None
+    if run.kind is Kind.RUN and len(rows) < _MAX_ROWS and any(map(is_attempt, rows)) and outstanding(rows):
         run.describe({attr.HAS_UNRECOVERED_DELEGATION: True})
-    if attempts and run.parent is not None:
-        add(run.parent, attempts)
+    _add(run, rows, _run_of(run))
+    return rows
 
 
-def _in_order(attempts: list[Attempt]) -> list[Attempt]:
+def _open_beneath(step: TrackedStep) -> list[TrackedStep]:
+    return cast(list[TrackedStep], list(step.open_descendants()))
+
+
+def _in_order(rows: _Rows) -> list[Row]:
     """By their starts, with no child before its parent, whatever the clocks of two processes say."""
-    starts: dict[str | None, int] = {None: 0}
-    for each in attempts:
-        starts[each.id] = max(each.start_ns or 0, starts[each.parent_id])
-    return sorted(attempts, key=lambda each: starts[each.id])
+    starts: dict[str | None, int] = {}
+    listed = list(rows.values())
+    for row in listed:
+        starts[row.id] = max(row.start_ns or 0, starts.get(row.parent_id, 0))
+    return sorted(listed, key=lambda row: starts[row.id])
 
 
-def _note(step: TrackedStep) -> None:
-    run = _run_of(step)
-    if run is not None and step.verdict is not None:
-        attempt = _attempt(step, run)
-        attempt.outcome, attempt.reason, attempt.end_ns = (
-            step.verdict.outcome,
-            step.verdict.reason,
-            step.end_ns,
-        )
-        attempt.target, attempt.task = step.attribute(attr.TARGET), step.attribute(attr.TASK)
-
-
-def _attempt(step: TrackedStep, run: TrackedStep) -> Attempt:
-    """A step's record, made after those of the agents and tools between it and its run."""
-    if step.attempt is None:
-        above = step.owner()
-        while above is not None and not above.is_counted:
-            above = above.owner()
-        parent_id = (
-            None if above is None or above is run or not above.is_within(run) else _attempt(above, run).id
-        )
-        reply_id = str(step.last_reply_ns) if step.kind is Kind.TOOL and step.last_reply_ns else None
-        step.attempt = Attempt(
-            *(str(next(_ids)), parent_id, step.kind, step.name, step.start_ns),
-            detached=step.detached,
-            call_id=step.attribute(attr.CALL_ID),
-            reply_id=reply_id,
-        )
-        _keep(run, step.attempt)
-        if step.verdict is not None:
-            _note(step)
-    return step.attempt  # type: ignore[no-any-return]
-
-
-def _keep(run: TrackedStep, attempt: Attempt) -> None:
-    if run.attempts is None:
-        run.attempts = []
-    if len(run.attempts) < _MAX_ATTEMPTS:
-        run.attempts.append(attempt)
+def _keeper_for(step: TrackedStep) -> TrackedStep:
+    """The step that keeps the rows beneath this one."""
+    return step if step.kind is Kind.RUN and step.is_counted else _run_of(step) or step
 
 
 def _run_of(step: TrackedStep) -> TrackedStep | None:
-    """The run that is still to hear of this step."""
-    run, chain = step.parent, None
+    """The step that keeps this one's row: its run, or what may prove to be its run, or its outermost step."""
+    run, chain, outermost = step.parent, None, None
     while run is not None and not (run.kind is Kind.RUN and run.is_counted):
         if run.kind is Kind.PLUMBING and (run.may_be_run or (run.parent is None and chain is None)):
-            chain = run  # another library's outermost chain may prove to be the run
-        run = run.parent
-    run = run or chain
-    return run if run is not None and not run.is_summed_up else None
+            chain = run
+        run, outermost = run.parent, run
+    return run or chain or outermost

@@ -46,7 +46,7 @@ class Metrics:
         pass
 
     def ended(self, step: Any) -> None:
-        if not self._histograms or not step.is_counted:
+        if not self._histograms or not step.is_counted or step.is_replayed:
             return
         verdict, seconds = step.verdict, (step.end_ns - step.start_ns) / 1e9
         names = _names(step)

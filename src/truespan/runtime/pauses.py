@@ -1,4 +1,4 @@
-"""A pause keeps the story: a resumed run links to the paused one, and takes over its failures.
+"""Links a resumed run to the paused run, and gives it the failures from before the pause.
 
 Nothing is written to the application's state, so this holds only within one process.
 """
@@ -8,11 +8,15 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from opentelemetry.trace import Link
 
 from ..conventions import attributes as attr
+from ..core.causes import is_attempt
+from ..core.outcomes import Outcome
+from ..core.rows import Row, with_ancestors
 from . import history
 from .step import TrackedStep
 
@@ -21,28 +25,34 @@ _MAX_PAUSES = 10_000
 
 
 class Pause:
-    def __init__(self, run: TrackedStep, attempts: list[history.Attempt]) -> None:
+    def __init__(self, run: TrackedStep, rows: list[Row]) -> None:
         span = run.span or run.foreign
         self.links = () if span is None else (Link(span.get_span_context()),)
         self._counts = run.failed_steps, run.failed_delegations
-        self._attempts, self._tasks = attempts, run.tasks
+        # Only what the notice depends on.
+        attempts = [row for row in rows if is_attempt(row)]
+        went_wrong = any(row.outcome not in (Outcome.SUCCESS, Outcome.INTERRUPTED) for row in attempts)
+        self._rows = with_ancestors(rows, attempts) if went_wrong else []
+        self._tasks = run.history.tasks if went_wrong else None
         self._seen_by = tuple(map(weakref.ref, _turns(run)))
 
     def carry_into(self, run: TrackedStep) -> None:
         """Give the resumed run what failed before the pause."""
         run.links = run.links or self.links
         run.count_failures(*self._counts)
-        history.add(run, self._attempts)
-        if self._attempts:
-            run.tasks = self._tasks
+        if self._tasks is None:
+            return
+        run.history.tasks = self._tasks
+        history.add(run, self._rows)
         seen_by = [reference() for reference in self._seen_by]
-        for watcher in _turns(run) if self._attempts else ():
-            if watcher not in seen_by:
-                watcher.add_beneath(run, self._attempts)
+        paused = [replace(row, outcome=row.outcome or Outcome.INTERRUPTED) for row in self._rows]
+        for turn in _turns(run):
+            if turn not in seen_by:
+                turn.put_beneath(run, paused)
 
 
 def _turns(run: TrackedStep) -> list[Any]:
-    return [each for each in run.listeners if hasattr(each, "add_beneath")]
+    return [each for each in run.listeners if hasattr(each, "put_beneath")]
 
 
 _paused: OrderedDict[Hashable, Pause] = OrderedDict()
@@ -52,8 +62,8 @@ def note(run: TrackedStep, key: Hashable, waiting_tools: Iterable[object] = ()) 
     """Call this before a run ends for a pause. `key` is whatever its resume can work out again."""
     run.describe({attr.WAITING_FOR: list(waiting_tools) or None})
 
-    def remember(attempts: list[history.Attempt]) -> None:
-        _paused[key] = Pause(run, attempts)
+    def remember(rows: list[Row]) -> None:
+        _paused[key] = Pause(run, rows)
         if len(_paused) > _MAX_PAUSES:
             _paused.popitem(last=False)
 

@@ -23,7 +23,8 @@ from ..conventions import attributes as attr
 from ..core import guard
 from ..core.content import captured
 from ..core.events import Finished, Started
-from ..core.outcomes import FAILURES, ForcedEnd, Kind, lost, read_outcome, verdict_for
+from ..core.outcomes import FAILURES, ForcedEnd, Kind, Outcome, lost, read_outcome, verdict_for
+from ..core.results import verdict_of_result
 from ..core.steps import Attributes
 from .identity import run_attributes
 from .step import TrackedStep
@@ -115,6 +116,8 @@ class Recorder:
             step.set_output(event.output)
             step.describe({attr.INPUT_TOKENS: event.input_tokens, attr.OUTPUT_TOKENS: event.output_tokens})
         verdict = verdict_for(read_outcome(event.outcome), event.reason, event.error_type)
+        if step.kind is Kind.TOOL and verdict.outcome is Outcome.SUCCESS and event.output is not None:
+            verdict = verdict_of_result(step.name, event.output)
         self._tracker.finish(step, verdict, _time(event.time_ns))
 
     def _give_up_on_start(self) -> None:

@@ -11,8 +11,10 @@ from ..core import answers, guard, settings
 from ..core.content import Message, captured, captured_messages
 from ..core.outcomes import AGENTS, CONTAINERS, SUCCESS, Kind, Outcome, Verdict, failure
 from ..core.results import verdict_of_result
+from ..core.rows import Row
 from ..core.tasks import Tasks, is_malformed
-from ..core.values import size_of
+from ..core.text import name_of
+from ..core.values import is_a, size_of
 from ..spans.step import SpanStep
 from ..spans.step_attributes import input_attributes
 
@@ -27,6 +29,17 @@ class Keeper(Protocol):
     def release(self, step: TrackedStep) -> None: ...
 
 
+class History:
+    """What the steps of one turn, or of one outermost run, know of each other."""
+
+    def __init__(self) -> None:
+        self.tasks = Tasks()
+        # Whether any of its runs keeps rows; see `history`.
+        self.has_rows = False
+        # The last model step that is in no other step.
+        self.last_reply_id: str | None = None
+
+
 class TrackedStep(SpanStep):
     parent: TrackedStep | None
     holder: TrackedStep | None
@@ -36,11 +49,20 @@ class TrackedStep(SpanStep):
     watchers: tuple[Any, ...] = ()
     # Until the step ends: its input as it was given, which tells a retry from other work. None is not known.
     task: object = None
-    tasks: Tasks
+    # For an agent, until it ends: its output as it was given.
+    result: object = None
+    history: History
+    # For a tool: the model step that asked for it. For any step: the last model step in it.
+    reply_id: str | None = None
+    last_reply_id: str | None = None
+    # It ended while a durable engine ran its workflow again, and is neither exported nor measured.
+    is_replayed = False
     # For a tool: whether an agent has started on the work that it hands over.
     has_delegated = False
     # For an observed step: what an integration saw, which outranks the span.
     reported: Verdict | None = None
+    # For an observed step: called as its span ends, with the verdict that it would get.
+    review: Callable[[Verdict], Verdict] | None = None
     # For another library's chain: it is the run if it is outermost and `holds_work`.
     may_be_run = False
     holds_work = False
@@ -57,12 +79,10 @@ class TrackedStep(SpanStep):
     # For `still_running`: when a step beneath this last ended, and the records written since.
     quiet_since_ns = 0
     quiet_records = 0
-    # For `history`: a run's records, this step's own, and the start of the model call that last replied.
-    attempts: list[Any] | None = None
-    attempt: Any = None
-    last_reply_ns = 0
-    is_summed_up = False
-    on_end: Callable[[list[Any]], None] | None = None
+    # For a run in which something went wrong: the rows of the steps beneath it, by their ids.
+    rows: dict[str, Row] | None = None
+    # For a run that pauses: takes the rows of its history.
+    on_end: Callable[[list[Row]], None] | None = None
 
     def describe(self, attributes: Mapping[str, Any]) -> None:
         """Add attributes, such as usage. On another library's span, its own values stay."""
@@ -101,12 +121,14 @@ class TrackedStep(SpanStep):
             return
         # A tool can succeed although the agent that it ran has failed.
         failed = failed or self.failed_delegations > 0 or self.holds_cancelled
-        if (number := self.tasks.number((is_tool, self.name), task, failed=failed)) is not None:
+        if (number := self.history.tasks.number((is_tool, self.name), task, failed=failed)) is not None:
             self.end_attributes[attr.TASK] = number
 
     def set_output(self, value: object) -> None:
         """Measure the output, and keep it if capture is on."""
         if value is not None:
+            if self.kind in AGENTS and self.verdict is None:
+                self.result = value
             try:
                 self.output_size = len(value) if type(value) is str else size_of(value)
                 if self.keeps_content():
@@ -145,6 +167,40 @@ class TrackedStep(SpanStep):
     def report(self, verdict: Verdict | None) -> None:
         """Say how an observed step went. It ends so when its span does; None leaves it to the span again."""
         self.reported = verdict
+        if self.registry is None:
+            self.drop_references()
+
+    def drop_references(self) -> None:
+        super().drop_references()
+        self.task = self.result = self.review = None
+        if self.reported is not None and self.reported.exception is not None:
+            self.reported = self.reported._replace(exception=None)
+
+    def has_result(self) -> bool:
+        result: Any = self.result
+        return bool(str.strip(result)) if is_a(result, str) else result is not None
+
+    def to_row(self, parent_id: str | None, verdict: Verdict | None, end_ns: int, **content: Any) -> Row:
+        """This step with a verdict, or still running."""
+        target, call_id = self.attribute(attr.TARGET), self.attribute(attr.CALL_ID)
+        return Row(
+            id=self.id,
+            parent_id=parent_id,
+            kind=self.kind,
+            name=self.name,
+            outcome=verdict and verdict.outcome,
+            reason=verdict and verdict.reason,
+            error_type=verdict and verdict.error_type,
+            forced_end=verdict and verdict.forced,
+            start_ns=self.start_ns,
+            end_ns=verdict and max(end_ns, self.start_ns),
+            detached=self.detached,
+            target=None if target is None else name_of(target),
+            call_id=None if call_id is None else name_of(call_id),
+            reply_id=self.reply_id,
+            task=self.attribute(attr.TASK),
+            **content,
+        )
 
     def adopt(self, plumbing: TrackedStep) -> None:
         """Take over another library's span that started before this step, and was plumbing until now."""
@@ -168,7 +224,7 @@ class TrackedStep(SpanStep):
         self.gave_up(failure(reason, answers.BUDGET_EXHAUSTED))
 
     def answered(self) -> None:
-        """This agent has an answer after all: a fallback's, or one that the application gave on purpose."""
+        """This agent has an answer: a fallback's, a structured one, or an end on purpose."""
         answers.answer(self)
 
     def owner(self) -> TrackedStep | None:

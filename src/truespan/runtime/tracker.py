@@ -21,20 +21,20 @@ from ..core.forks import after_fork
 from ..core.hooks import SUPPRESSED
 from ..core.ledger import MAX_AGE_SECONDS, Ledger
 from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, failure
+from ..core.results import reads_as_failure
 from ..core.steps import Attributes, Listener
-from ..core.tasks import Tasks
 from ..core.text import name_of
 from ..spans.step import Writes
 from ..spans.writer import SpanWriter
-from . import ambient
-from .history import History
+from . import ambient, history
 from .metrics import Metrics
-from .step import TrackedStep
+from .step import History, TrackedStep
 from .still_running import StillRunning
 
 # How long a cancelled step waits for its cause. A dying run unwinds in milliseconds.
 HOLD_SECONDS = 0.5
 _SWEEP_SECONDS = 60.0
+_ASKS_FOR_TOOLS = ("tool_call", "tool_calls", "tool_use", "function_call")
 _INHERITED = (attr.CONVERSATION_ID, attr.USER_ID)
 
 
@@ -48,8 +48,10 @@ class Tracker:
         self.writer = SpanWriter(provider)
         self.now = clock or time.time_ns
         # They hear of every step, in this order, and before any turn does.
-        self.listeners: tuple[Listener, ...] = (History(), self.writer)
+        self.listeners: tuple[Listener, ...] = (history.HistoryKeeper(), self.writer)
         self._is_live = clock is None
+        # A durable engine's integration says when it runs a workflow again.
+        self.is_replaying: Callable[[], bool] | None = None
         if self._is_live:
             self.listeners += Metrics(), StillRunning(self.ledger, self.writer)
         self._stop_sweeping()
@@ -130,14 +132,21 @@ class Tracker:
             step.watchers = watchers
             step.listeners += watchers
         if parent is not None and not _is_over(parent):
-            step.tasks = parent.tasks
+            step.history = parent.history
         else:
-            step.tasks = watchers[0].tasks if watchers else Tasks()
+            step.history = watchers[0].history if watchers else History()
         return step
 
     def begin(self, step: TrackedStep) -> None:
         if step.kind is Kind.DELEGATION:
             note_delegation(step)
+        elif step.kind is Kind.MODEL:
+            (step.owner() or step.history).last_reply_id = step.id
+        elif step.kind is Kind.TOOL:
+            owner = step.owner()
+            step.reply_id = (owner or step.history).last_reply_id
+            if owner is not None:
+                owner.has_answer = False
         self.ledger.start(step)
         if self._is_live and not self._sweeping:
             self._sweep_later()
@@ -146,6 +155,9 @@ class Tracker:
         if time_ns is None:
             time_ns = self.now()
         try:
+            if step.verdict is None and self.is_replaying is not None and self.is_replaying():
+                for each in (step, *step.open_descendants()):
+                    each.is_replayed = True  # type: ignore[attr-defined]
             if step.verdict is None and not verdict.forced:
                 verdict = self._judged(step, verdict, time_ns)
         finally:
@@ -178,7 +190,11 @@ class Tracker:
                 verdict = failure(status.description)
         else:
             verdict = ambient.as_the_reader_sees(verdict)
+        if verdict.outcome is Outcome.SUCCESS and step.kind in AGENTS and step.unanswered is None:
+            step.unanswered = _missing_answer(step)
         verdict = answers.apply(step, verdict, time_ns)
+        if verdict.outcome is Outcome.SUCCESS and step.is_counted:
+            _note_evidence(step)
         if step.task is not None:
             step.number_task(verdict)
         is_failed_tool = step.kind is Kind.TOOL and verdict.failed and step.is_counted
@@ -199,6 +215,30 @@ class Tracker:
         self.ledger.expire(now - int(MAX_AGE_SECONDS * 1e9), now)
         if len(self.ledger):
             self._sweep_later()
+
+
+def _missing_answer(agent: TrackedStep) -> Verdict | None:
+    """The verdict of an agent that returned with no answer, and for no cause that its integration knew."""
+    if agent.is_loop:
+        return None if agent.has_answer or agent.has_result() else answers.NO_ANSWER
+    if not (agent.failed_steps or agent.holds_cancelled):
+        return None
+    texts = list(agent.result.values()) if type(agent.result) is dict else []
+    outputs = (agent.result, *(each for each in texts if type(each) is str))
+    cause = history.unrecovered_failure(agent) if any(map(reads_as_failure, outputs)) else None
+    return None if cause is None else Verdict(Outcome.ERROR, cause.reason, cause.error_type)
+
+
+def _note_evidence(step: TrackedStep) -> None:
+    """Tell an agent loop what a successful step in it says of its answer."""
+    if (loop := step.owner()) is None or not loop.is_loop:
+        return
+    if step.kind is Kind.MODEL and not step.is_side_call:
+        loop.has_answer = not any(
+            each in _ASKS_FOR_TOOLS for each in step.attribute(attr.FINISH_REASONS) or ()
+        )
+    elif step.kind is Kind.DELEGATION or step.attribute(attr.TRANSFER_MODE) == attr.PASS_CONTROL:
+        loop.has_answer = True
 
 
 def agent_kind(parent: TrackedStep | None, *, under_chains: bool = False) -> Kind:

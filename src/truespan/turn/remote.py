@@ -13,7 +13,8 @@ from opentelemetry.context import Context
 from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
 from ..core import guard, timer
-from ..core.outcomes import AGENTS, ForcedEnd, Kind, Outcome, Verdict, failure, verdict_for
+from ..core.outcomes import AGENTS, ForcedEnd, Kind, Outcome, Verdict, failure, type_name, verdict_for
+from ..core.rows import Row
 from ..runtime import history
 from ..runtime.manual import Block
 from ..runtime.step import TrackedStep
@@ -21,9 +22,12 @@ from ..runtime.tracker import live
 from . import carriers
 from .report import read
 from .row_store import RowStore
-from .rows import Row
 
 _NO_REPORT = Verdict(Outcome.UNKNOWN, "the worker sent no report")
+_TIMEOUTS = {
+    f"{module}TimeoutError"
+    for module in ("", "asyncio.exceptions.", "concurrent.futures._base.", "multiprocessing.context.")
+}
 
 
 def remote(
@@ -129,7 +133,7 @@ def _plainly(exception: BaseException) -> str | None:
     if isinstance(exception, subprocess.CalledProcessError):
         code = exception.returncode
         return f"the worker was killed by signal {-code}" if code < 0 else f"the worker exited with {code}"
-    silent_timeout = type(exception).__name__ == "TimeoutError" and not exception.args
+    silent_timeout = type_name(exception) in _TIMEOUTS and not exception.args
     if silent_timeout or isinstance(exception, subprocess.TimeoutExpired):
         return "the worker did not answer in time"
     return None

@@ -9,9 +9,9 @@ from ..core.causes import is_attempt
 from ..core.content import captured
 from ..core.outcomes import SUCCESS, Kind, Outcome, Verdict, read_outcome, verdict_for
 from ..core.reasons import reason_from
+from ..core.rows import Row, with_ancestors
 from ..core.text import name_of
 from . import saved
-from .rows import Row
 
 REPORT = "truespan.report"
 # Beyond this many, a report keeps only what a notice or `has_failure` can depend on.
@@ -53,6 +53,7 @@ def read(report: object) -> tuple[Verdict, list[Row]]:
         replace(
             row,
             reason=row.reason and reason_from(row.reason),
+            error_type=row.error_type and name_of(row.error_type),
             output=captured(row.output),
             query=captured(row.query),
             target=row.target and name_of(row.target),
@@ -67,8 +68,4 @@ def _verdict_of(run: Row) -> Verdict:
 
 def _rows_to_keep(rows: Sequence[Row]) -> list[Row]:
     failures = [row for row in rows if row.failed][:MAX_STEPS]
-    wanted = {row.id for row in (*rows[:MAX_STEPS], *failures, *filter(is_attempt, rows))}
-    for row in reversed(rows):
-        if row.id in wanted and row.parent_id is not None:
-            wanted.add(row.parent_id)
-    return [row for row in rows if row.id in wanted]
+    return with_ancestors(rows, (*rows[:MAX_STEPS], *failures, *filter(is_attempt, rows)))

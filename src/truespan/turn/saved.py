@@ -9,9 +9,9 @@ from typing import Any
 
 from ..core.outcomes import FAILURES, Kind, Outcome, read_outcome
 from ..core.reasons import NO_REASON
+from ..core.rows import Row
 from ..core.text import name_of
 from .notice import Given
-from .rows import Row
 
 VERSION = 1
 TURN = "truespan.turn"

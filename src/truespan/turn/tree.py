@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ..core.causes import causes
+from ..core.rows import Row
 from ..core.text import escaped
 from ..core.trees import branches, duration_text
-from .rows import Row
 
 
 def drawn(rows: Sequence[Row], runs: Iterable[Row] | None = None) -> str:
-    """Every run, or only the given ones."""
+    """Every run, as the steps of one answer; or only the given runs, each judged alone."""
     notes = {
         cause.step.id: "(hidden failure)" if cause.hidden else "(made good)"
-        for cause in causes(rows)
+        for cause in causes(rows, one_answer=runs is None)
         if cause.hidden or cause.made_good
     }
     children: dict[str | None, list[Row]] = {}

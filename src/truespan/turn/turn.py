@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, overload
 
 from opentelemetry import context as otel_context
 
-from ..core.causes import causes, outstanding
+from ..core.causes import causes
 from ..core.outcomes import Kind, Verdict, failure
+from ..core.rows import Row
 from ..core.text import escaped
 from ..runtime import ambient
 from . import notice, report, saved, tree
 from .row_store import RowStore
-from .rows import Row
 
 _CAUSES_IN_REPR = 3
 
@@ -40,7 +41,7 @@ class Turn:
     @property
     def hidden_failures(self) -> list[Row]:
         """The steps that caused a failure which no retry made good, in a run that still succeeded."""
-        return [cause.step for cause in causes(self.steps) if cause.hidden]
+        return [cause.step for cause in causes(self.steps, one_answer=True) if cause.hidden]
 
     def __str__(self) -> str:
         return tree.drawn(self.steps) or "(no steps)"
@@ -48,7 +49,7 @@ class Turn:
     def __repr__(self) -> str:
         rows = self.steps
         parts = [f"{len(rows)} step{'s' * (len(rows) != 1)}"]
-        found = causes(rows)
+        found = causes(rows, one_answer=True)
         for cause in found[:_CAUSES_IN_REPR]:
             what = "hidden failure" if cause.hidden else "made good" if cause.made_good else "failed"
             parts.append(f"{what}: {cause.step.kind} {cause.step.name} ({cause.step.reason})")
@@ -72,9 +73,9 @@ class Turn:
         step = ambient.current_step(otel_context.get_current())
         while step is not None:
             if step.verdict is None:
-                answering.add(self._store.id_of(step))
+                answering.add(step.id)
             step = step.parent
-        return notice.annotated(answer, outstanding(self.steps, answering), wording, self._given)
+        return notice.annotated(answer, self.steps, wording, self._given, answering)
 
     def to_json(self) -> str:
         """The turn as it stands now. A step that is still running will load as `unknown`."""
@@ -134,7 +135,7 @@ class Turn:
 
     def _add_failure(self, verdict: Verdict) -> None:
         """Add a row for a failure that no step shows."""
-        row_id = self._store.new_id()
-        self._store.put(
-            [Row(id=row_id, kind=Kind.RUN, name="This turn", outcome=verdict.outcome, reason=verdict.reason)]
-        )
+        outcome, reason, error_type = verdict[:3]
+        name, row_id = "This turn", os.urandom(8).hex()
+        row = Row(id=row_id, kind=Kind.RUN, name=name, outcome=outcome, reason=reason, error_type=error_type)
+        self._store.put([row])

@@ -11,9 +11,9 @@ from opentelemetry import context as otel_context
 
 from ..conventions.control_flow import verdict_of_exception
 from ..core import guard
+from ..core.rows import Row
 from ..runtime import ambient, registry
 from . import carriers, report
-from .rows import Row
 from .turn import Turn
 
 
@@ -36,6 +36,10 @@ class WatchedTurn(Turn):
         self._task_id: int | None = None
         self._suspended: tuple[ambient.Watcher, ...] = ()
         self._token: object = None
+
+    def share_history(self, earlier: Turn) -> None:
+        """Before entering: let this turn's steps be retries of that one's."""
+        self._store.history = earlier._store.history
 
     def __enter__(self) -> Turn:
         if self._entered:

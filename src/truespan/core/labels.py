@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 
-from ..core.names import words_of
-from ..core.outcomes import AGENTS, Kind, Outcome
-from ..core.text import MAX_NAME_BYTES, capped
+from .end_user import without_markup
+from .names import words_of
+from .outcomes import AGENTS, Kind, Outcome
+from .text import MAX_NAME_BYTES, capped
 
 # By outcome, None being "running": the label of an agent, of a search, and of any other step.
 _LABELS = {
@@ -20,10 +22,11 @@ _LABELS = {
 _QUERY_KEYS = ("query", "q", "search_query", "question", "input")
 
 
+@functools.lru_cache(maxsize=1024)
 def label_for(kind: Kind, name: str, outcome: Outcome | None, query: str | None) -> str:
     agent, search, other = _LABELS[outcome]
     form = agent if kind in AGENTS else search if _is_search(kind, name) else other
-    return form.format(name=name, query=query or "").rstrip()
+    return form.format(name=without_markup(name) or "A step", query=without_markup(query or "")).rstrip()
 
 
 def query_of(kind: Kind, name: str, captured_input: str | None) -> str | None:
