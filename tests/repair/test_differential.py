@@ -59,8 +59,6 @@ class Observed:
 
     def end(self, key, outcome):
         span = self.spans[key]
-        if not span.is_recording():  # ended in place, for its owner
-            return
         try:
             with trace.use_span(span, end_on_exit=True):
                 if outcome != "success":
@@ -113,10 +111,6 @@ def test_written_and_observed_steps_get_the_same_outcomes_reasons_counts_and_not
     try:
         written = story(Written, events, wraps=True)
         assert story(Observed, events, wraps=True) == written
-        beside = story(Observed, events, wraps=False)
+        assert story(Observed, events, wraps=False) == written
     finally:
         tracker.HOLD_SECONDS = hold
-    # Beside other processors a cancelled span cannot wait to learn its cause. Its row still does.
-    assert (beside["notice"], beside["rows"]) == (written["notice"], written["rows"])
-    if not any("cancelled" in event for event in events):
-        assert beside == written

@@ -51,7 +51,7 @@ EVIDENCE = {
     "MCP in a message": ToolMessage(json.dumps(MCP), tool_call_id="1").model_dump_json(),
 }
 NO_EVIDENCE = {
-    "free text": "Error: rates fell by 3%",
+    "free text": "Error rates fell by 3%",
     "prose about a status": "The job ended with status='error' and isError: true",
     "data with a status": json.dumps({"status": "error", "job": 7}),
     "data with an error key": json.dumps({"error": "none", "rows": [{"isError": True}]}),

@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 
 import pytest
-from opentelemetry import trace
-from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 from opentelemetry.trace import StatusCode
 
 import truespan
@@ -143,15 +141,47 @@ def test_a_call_gets_our_span_only_if_it_failed_and_has_none(has_span, verdict):
     assert lib.tree() == [f"tool lookup {verdict.outcome}"] * len(scopes)
 
 
-def test_a_failure_that_comes_too_late_for_a_span_is_not_lost_and_the_fix_is_named(caplog):
-    lib = library(wraps=False)
+def test_a_failure_that_comes_after_its_span_has_gone_out_gets_a_span_of_ours(lib):
     step = live.start(Kind.TOOL, "lookup", writes=Writes.IF_FAILED)
     with ambient.standing_for(step), lib.tool("lookup"):
         pass
+    lib.provider.force_flush()
     step.finish(failure("rejected"))
 
-    assert outcome(lib.spans[-1]) == "error"
-    assert "DelegationSpanProcessor(your_processor)" in caplog.text
+    assert lib.tree() == ["tool lookup error"] and len(lib.spans) == 2
+
+
+def test_secrets_are_masked_by_default(lib):
+    url = "postgres://app:s3cr3tpass@db/orders"
+    with contextlib.suppress(OSError), lib.tool("query", **{"input.value": url}) as span:
+        span.add_event("retry", {"to": url})
+        raise OSError(f"cannot reach {url}")
+
+    assert "s3cr3tpass" not in lib.one("query").to_json()
+    assert "cannot reach postgres://app:" in lib.one("query").status.description
+
+
+@pytest.mark.parametrize(("second", "is_hidden"), [("Acme", False), ("Globex", True)])
+@pytest.mark.parametrize(
+    ("key", "form"),
+    [
+        ("gen_ai.tool.call.arguments", '{"company": "%s"}'),
+        ("input.value", "%s"),
+        (
+            "traceloop.entity.input",
+            '{"input_str": "%s", "tags": ["seq:step:1"], "metadata": {"node": "a b c d"}}',
+        ),
+    ],
+)
+def test_only_a_call_with_the_same_arguments_makes_a_failure_good(key, form, second, is_hidden):
+    lib = library(wraps=False)
+    with truespan.watch() as turn, lib.agent("lead"):
+        with contextlib.suppress(OSError), lib.tool("price", **{key: form % "Acme"}):
+            raise OSError("down")
+        with lib.tool("price", **{key: form % second}):
+            pass
+
+    assert len(turn.hidden_failures) == is_hidden
 
 
 def test_redact_covers_status_exceptions_and_content(wraps):
@@ -195,13 +225,3 @@ def test_a_tools_own_status_attribute_is_evidence(lib):
         span.set_status(StatusCode.OK)
 
     assert lib.tree() == ["tool book error"]
-
-
-def test_a_sampler_that_drops_spans_is_warned_of_once(caplog):
-    lib = Library(sampler=ParentBased(TraceIdRatioBased(0.999999)))
-    truespan.instrument(lib.provider)
-    for _ in range(3):
-        with lib.agent("lead"):
-            assert trace.get_current_span().get_span_context().is_valid
-
-    assert caplog.text.count("notices and metrics miss") == 1

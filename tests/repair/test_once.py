@@ -13,6 +13,7 @@ from opentelemetry.trace import StatusCode
 import truespan
 from truespan.core.outcomes import SUCCESS, Kind
 from truespan.repair import observed, open_spans
+from truespan.repair.processor import attach
 from truespan.runtime import ambient
 from truespan.runtime.step import TrackedStep
 from truespan.runtime.tracker import live
@@ -96,6 +97,7 @@ def test_a_span_that_started_before_the_processor_was_added_is_redacted():
     lib = Library()
     with lib.tool("log_in", password="hunter2"):
         truespan.instrument(lib.provider, redact=hide)
+        attach(lib.provider)
 
     assert lib.one("log_in").attributes["password"] == "***"
 
@@ -130,7 +132,7 @@ def test_a_span_that_two_threads_recognise_at_once_is_one_step(lib, monkeypatch)
     both_asked, role_of = threading.Barrier(2), open_spans.role_of
 
     def slowly(attributes, scope, name):
-        if name == "invoke_agent lead" and threading.current_thread() in threads:
+        if name == "invoke_agent lead" and threading.current_thread() is not threading.main_thread():
             with contextlib.suppress(threading.BrokenBarrierError):
                 both_asked.wait(5)
                 both_asked.abort()
@@ -204,3 +206,14 @@ def test_a_side_call_and_its_clients_span_are_one_call(lib, operation, counted):
         step.finish(SUCCESS)
 
     assert len(turn.steps) == counted
+
+
+def test_a_replayed_step_is_never_exported(lib, monkeypatch):
+    monkeypatch.setattr(live, "is_replaying", lambda: True)
+    with contextlib.suppress(OSError), truespan.run("lead"), lib.agent("researcher"):
+        left_open = lib.tracer.start_span("execute_tool search", attributes=TOOL)
+        raise OSError("evicted")
+    left_open.end()
+    lib.provider.shutdown()
+
+    assert lib.spans == [] and not len(live.ledger)

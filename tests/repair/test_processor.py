@@ -15,7 +15,7 @@ from truespan import DelegationSpanProcessor, instrument
 from truespan.core.outcomes import Kind
 from truespan.runtime.scopes import StepScope
 from truespan.runtime.tracker import live
-from truespan.spans.step import Writes, existing_tag
+from truespan.spans.step import Writes
 
 from ..support.traces import assert_truthful, outcome, wait_until
 
@@ -42,6 +42,10 @@ class Pipeline:
     @property
     def spans(self):
         return {span.name: span for span in self.exporter.get_finished_spans()}
+
+    @property
+    def outlet(self):
+        return self.processor._repairer._outlet
 
     @property
     def names(self):
@@ -141,7 +145,7 @@ def test_an_old_step_ends_as_unknown_in_an_idle_process(form):
 
     span = wait_until(lambda: pipeline.spans.get("delegation"))
     assert (outcome(span), span.attributes["truespan.forced_end"]) == ("unknown", "max_age")
-    wait_until(lambda: not pipeline.processor._open)
+    wait_until(lambda: not pipeline.outlet.open)
 
 
 def test_leaked_spans_are_bounded_and_do_not_cost_a_run_its_outcome(form):
@@ -150,18 +154,17 @@ def test_leaked_spans_are_bounded_and_do_not_cost_a_run_its_outcome(form):
     pipeline.start("tool", TOOL, run)
     for _ in range(200):
         pipeline.start("leaked")
-    assert len(pipeline.processor._open) <= 20
+    assert len(pipeline.outlet.open) <= 20
     fail(run)
     assert outcome(pipeline.spans["tool"]) == "error"
 
     for _ in range(200):
         pipeline.start("leaked tool", TOOL)
-    assert len(pipeline.processor._open) <= 20
+    assert len(pipeline.outlet.open) <= 20
     assert outcome(pipeline.spans["leaked tool"]) == "unknown"
 
 
-def test_the_wrapping_form_turns_the_owners_end_into_a_linked_record(caplog):
-    pipeline = Pipeline("wrapping")
+def test_the_owners_end_of_a_closed_span_is_a_linked_record_and_no_warning(pipeline, caplog):
     run = pipeline.start("run", RUN)
     tool = pipeline.start("tool", TOOL, run)
     pipeline.start("never ended", TOOL, run)
@@ -178,7 +181,7 @@ def test_the_wrapping_form_turns_the_owners_end_into_a_linked_record(caplog):
         late.attributes["truespan.late.outcome"] == "success" and late.attributes["truespan.late.rows"] == 3
     )
     assert "gen_ai.operation.name" not in late.attributes
-    assert not pipeline.processor._open and not pipeline.processor._outlet._forced
+    assert not pipeline.outlet.open and not pipeline.outlet._forced
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -212,10 +215,7 @@ def test_an_exporter_in_place_of_a_processor_is_refused():
         DelegationSpanProcessor(InMemorySpanExporter())
 
 
-@pytest.mark.parametrize("earlier_spans", [0, 1])
-def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_together(pipeline, earlier_spans):
-    for _ in range(earlier_spans):  # after which the scope's spans are only listed
-        pipeline.start("earlier")
+def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_together(pipeline):
     run = pipeline.start("run")
     tool = pipeline.start("tool", None, pipeline.start("node", None, run))
     run.set_attributes(RUN)
@@ -227,7 +227,6 @@ def test_spans_that_say_what_they_are_only_after_all_have_started_still_end_toge
 
 @pytest.mark.parametrize("depth", [1, 3, 100])
 def test_a_failed_request_ends_a_delegation_behind_plain_spans_that_have_ended(pipeline, depth):
-    pipeline.start("earlier").end()
     request = pipeline.start("request")
     span = pipeline.start("work", None, request)
     for _ in range(depth):
@@ -240,7 +239,6 @@ def test_a_failed_request_ends_a_delegation_behind_plain_spans_that_have_ended(p
 
 
 def test_a_failure_with_no_error_status_ends_the_steps_that_said_what_they_are_late(pipeline):
-    pipeline.start("earlier").end()
     run = pipeline.start("run")
     pipeline.start("researcher", None, run).set_attributes(DELEGATION)
     run.set_attributes(RUN | {"error.type": "Timeout"})
@@ -250,11 +248,8 @@ def test_a_failure_with_no_error_status_ends_the_steps_that_said_what_they_are_l
     assert pipeline.spans["run"].attributes["truespan.failed_delegations"] == 1
 
 
-@pytest.mark.parametrize("earlier_spans", [0, 1])
-def test_our_tool_ends_with_a_run_that_says_what_it_is_after_the_tool_started(pipeline, earlier_spans):
+def test_our_tool_ends_with_a_run_that_says_what_it_is_after_the_tool_started(pipeline):
     instrument(pipeline.provider)
-    for _ in range(earlier_spans):
-        pipeline.start("earlier").end()
     run = pipeline.start("run")
     with trace.use_span(run):
         live.start(Kind.TOOL, "search")
@@ -267,7 +262,6 @@ def test_our_tool_ends_with_a_run_that_says_what_it_is_after_the_tool_started(pi
 @pytest.mark.parametrize("has_ended", [False, True])
 def test_our_tool_behind_a_plain_span_counts_for_a_run_that_started_bare(pipeline, has_ended):
     instrument(pipeline.provider)
-    pipeline.start("earlier").end()
     run = pipeline.start("run")
     run.set_attributes(RUN)
     plain = pipeline.start("plain", None, run)
@@ -293,22 +287,30 @@ def test_a_job_that_starts_its_own_next_run_does_not_keep_every_run(pipeline):
     assert len(runs) < 100
 
 
-def test_plain_spans_are_only_listed(pipeline):
-    """Fails when the SDK's private fields move, which would be correct and slow."""
-    pipeline.start("earlier").end()
-    remote = trace.NonRecordingSpan(trace.SpanContext(1, 2, True, trace.TraceFlags(1)))
-    spans = [root := pipeline.start("root"), pipeline.start("child", None, root)]
-    spans.append(pipeline.start("served", None, remote))
-    for span in spans:
-        span.end()
+def test_a_failed_request_ends_its_delegation_however_many_other_spans_are_open(pipeline):
+    request = pipeline.start("request")
+    pipeline.start("researcher", None, request).set_attributes(DELEGATION)
+    for _ in range(500):
+        pipeline.start("other request")
+    fail(request)
 
-    assert pipeline.names == ["earlier", "root", "child", "served"]
-    assert not any(existing_tag(span) for span in spans)
+    assert outcome(pipeline.spans["researcher"]) == "error"
+
+
+def test_a_deep_chain_of_spans_that_say_what_they_are_late_needs_no_recursion():
+    pipeline = Pipeline("wrapping")
+    spans = [pipeline.start("run")]
+    for _ in range(500):
+        spans.append(pipeline.start("tool", None, spans[-1]))
+    for span in spans:
+        span.set_attributes(TOOL)
+    fail(spans[-1])
+
+    assert outcome(pipeline.spans["tool"]) == "error" and len(live.ledger) == 500
 
 
 @pytest.mark.parametrize("has_parent", [False, True])
 def test_a_span_with_a_late_role_belongs_to_the_spanless_step_around_it(pipeline, has_parent):
-    pipeline.start("earlier").end()
     with trace.use_span(pipeline.start("request") if has_parent else trace.INVALID_SPAN):
         run = live.start(Kind.RUN, "lead", writes=Writes.IF_FAILED)
         tool = StepScope(run).call(pipeline.provider.get_tracer("application").start_span, ("search",), {})
@@ -342,20 +344,16 @@ def test_a_limit_above_a_day_holds_for_another_librarys_steps(form, monkeypatch)
     assert outcome(pipeline.spans["run"]) == "unknown"
 
 
-@pytest.mark.parametrize("is_amended_in_place", [False, True])
-def test_an_exporter_that_misses_a_repair_is_named_once(caplog, is_amended_in_place):
-    pipeline, theirs = Pipeline("wrapping"), InMemorySpanExporter()
+@pytest.mark.parametrize("has_second", [False, True])
+def test_an_exporter_that_is_added_later_gets_the_repairs_too(pipeline, has_second):
+    theirs = InMemorySpanExporter()
+    tool = pipeline.start("failed", {**TOOL, "gen_ai.tool.status": "error"})
     pipeline.provider.add_span_processor(SimpleSpanProcessor(theirs))
-    if is_amended_in_place:
+    if has_second:
         pipeline.provider.add_span_processor(DelegationSpanProcessor())
-    pipeline.start("healthy", TOOL).end()
-    assert not caplog.records
-    for _ in range(2):
-        pipeline.start("failed", {**TOOL, "gen_ai.tool.status": "error"}).end()
+    tool.end()
 
-    assert theirs.get_finished_spans()[-1].status.is_ok != is_amended_in_place
-    assert len(caplog.records) == (not is_amended_in_place)
-    assert is_amended_in_place or "InMemorySpanExporter" in caplog.text
+    assert [outcome(span) for span in theirs.get_finished_spans()] == ["error"]
 
 
 @pytest.mark.parametrize("has_ended", [False, True])

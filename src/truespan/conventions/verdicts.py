@@ -20,11 +20,12 @@ from ..core.outcomes import (
     verdict_for,
 )
 from . import attributes as attr
-from .control_flow import cancellation_reason, outcome_of_exception_type
+from .control_flow import cancellation_reason, outcome_of_recorded
 from .dialects import DIALECTS
 from .span_record import SpanRecord
 
 NAMES = tuple(key for each in DIALECTS for key in each.names)
+INPUTS = tuple(key for each in DIALECTS for key in each.inputs)
 OUTPUTS = tuple(key for each in DIALECTS for key in each.outputs)
 STATUS_KEYS = tuple(each.status_key for each in DIALECTS if each.status_key)
 _CLOSED_STREAM = frozenset(each.closed_stream for each in DIALECTS if each.closed_stream)
@@ -49,9 +50,7 @@ def outcome_of_error(
         return Outcome.INTERRUPTED
     if not names and (match := _TYPE_IN_MESSAGE.match(message)):
         names = [match[0]]
-    outcomes = {outcome_of_exception_type([str(name)]) for name in names}
-    worst_first = (Outcome.ERROR, Outcome.CANCELLED, Outcome.INTERRUPTED, Outcome.SUCCESS)
-    return next((each for each in worst_first if each in outcomes), Outcome.ERROR)
+    return outcome_of_recorded(map(str, names))
 
 
 def stated_verdict(span: SpanRecord) -> Verdict:

@@ -1,1 +1,1 @@
-"""The processor and the exporter, which work on other libraries' spans."""
+"""Gives other libraries' spans their true outcomes."""

@@ -10,18 +10,18 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import StatusCode
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import DIALECTS
+from ..conventions.dialects import DIALECTS, is_default_name
 from ..conventions.evidence import what_is_repaired
-from ..conventions.span_record import attributes_copied, statement_of
+from ..conventions.span_record import attributes_copied, scope_of, statement_of
 from ..conventions.verdicts import OUTPUTS, STATUS_KEYS
 from ..core import settings
-from ..core.outcomes import AGENTS, SUCCESS, Kind, Outcome, Verdict, inherited, shows_as_error
-from ..spans import ending
+from ..core.outcomes import AGENTS, SUCCESS, Kind, Outcome, Verdict, shows_as_error
+from ..spans import ending, step_attributes
+from ..spans.content import without_content
 from ..spans.copies import copy_of
 from ..spans.redaction import redacted_content
 from ..spans.step import SpanStep, Writes
 from ..spans.step_attributes import (
-    cleaned,
     count_attributes,
     input_attributes,
     result_attributes,
@@ -39,12 +39,15 @@ def has_usage(attributes: Mapping[str, Any]) -> bool:
     return any(map(str.startswith, attributes, repeat(_USAGE)))
 
 
-def redacted(span: ReadableSpan) -> ReadableSpan:
-    return span if settings.current.redact is None else redacted_content(span)
+def cleaned(span: ReadableSpan) -> ReadableSpan:
+    """A step's span with no content that is not wanted, and no secrets."""
+    span = without_content(span)
+    return redacted_content(span) if settings.current.changes_text else span
 
 
 def provisional(span: ReadableSpan, step: SpanStep, own: Verdict | None) -> ReadableSpan:
     """A held span as a kill would leave it. Its own success is no outcome while a verdict is awaited."""
+    span = without_content(span)
     verdict = step.verdict or (own if own is not None and own.failed else None)
     if verdict is None:
         return span
@@ -63,6 +66,8 @@ def amended(
         if step.links:
             span = copy_of(span, links=[*span.links, *step.links])
         attributes = attributes_copied(span)
+        if step.kind in AGENTS and is_default_name(str(attributes.get(attr.AGENT_NAME)), scope_of(span)):
+            attributes[attr.AGENT_NAME] = step.name
         _add_step_attributes(attributes, step, verdict)
         return with_verdict(span, verdict, own, attributes)
     is_error = span.status.status_code is StatusCode.ERROR
@@ -109,7 +114,7 @@ def with_verdict(
 
 def ended_copy(span: ReadableSpan, verdict: Verdict, time_ns: int) -> ReadableSpan:
     """An open span as it would be had it ended so."""
-    return with_verdict(copy_of(span, end_time=max(time_ns, span.start_time or 0)), verdict)
+    return with_verdict(copy_of(without_content(span), end_time=max(time_ns, span.start_time or 0)), verdict)
 
 
 def _add_step_attributes(attributes: dict[str, Any], step: SpanStep, verdict: Verdict) -> None:
@@ -117,9 +122,13 @@ def _add_step_attributes(attributes: dict[str, Any], step: SpanStep, verdict: Ve
     if step.writes is Writes.NEVER:
         known = step.start_attributes
         ours = {key: known[key] for key in _PASSED_DOWN if key in known and key not in attributes}
-        ours = cleaned(ours | step.end_attributes) if ours or step.end_attributes else ours
+        ours = step_attributes.cleaned(ours | step.end_attributes) if ours or step.end_attributes else ours
     else:
-        ours = {**cleaned(step.start_attributes), **input_attributes(step), **result_attributes(step)}
+        ours = {
+            **step_attributes.cleaned(step.start_attributes),
+            **input_attributes(step),
+            **result_attributes(step),
+        }
         ours.pop(attr.OPERATION, None)
     if not attr.CONTENT.isdisjoint(ours) and not _CONTENT.isdisjoint(attributes):
         ours = {key: value for key, value in ours.items() if key not in attr.CONTENT}
@@ -134,12 +143,4 @@ def _add_step_attributes(attributes: dict[str, Any], step: SpanStep, verdict: Ve
         attributes.setdefault(key, value)
     attributes[attr.KIND] = step.kind._value_
     if step.kind in AGENTS:
-        # A span that cannot be held goes out while the steps that will fail with it are still in the ledger.
-        doomed = [
-            each
-            for each in step.open_descendants()
-            if each.is_counted and each.kind is not Kind.NODE
-            if (ending_so := each.verdict or inherited(verdict)) is not None and ending_so.failed
-        ]
-        delegations = sum(each.kind is Kind.DELEGATION for each in doomed)
-        attributes |= count_attributes(step.failed_steps + len(doomed), step.failed_delegations + delegations)
+        attributes |= count_attributes(step.failed_steps, step.failed_delegations)

@@ -6,8 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import CHAIN, DIALECTS, Role, dialect_of, is_embedding, is_workflow
+from ..conventions.dialects import (
+    CHAIN,
+    DIALECTS,
+    Role,
+    dialect_of,
+    is_default_name,
+    is_embedding,
+    is_workflow,
+)
 from ..conventions.evidence import output_of, step_name
+from ..conventions.recognition import task_of
 from ..conventions.span_record import SpanRecord
 from ..core import settings
 from ..core.content import captured
@@ -41,15 +50,18 @@ def identify(step: TrackedStep, span: SpanRecord, role: Role | None, *, is_count
         return
     if role is Kind.RUN and attr.KIND not in attributes:
         role = step.kind if step.kind in AGENTS else agent_kind(step.parent, under_chains=True)
-    step.kind, step.name, step.is_counted = role, name_of(step_name(span, role)), is_counted
+    step.name = _name(step, span, role)
+    step.kind, step.is_counted = role, is_counted
     dialect = dialect_of(span.scope)
     if role is Kind.MODEL:
         step.is_side_call = step.is_side_call or is_embedding(attributes)
     elif role in AGENTS and dialect.loops and not is_workflow(attributes, span.name):
-        step.is_loop = step.is_loop or span.name.startswith("invoke_agent")
+        step.is_loop = step.is_loop or span.name.partition(" ")[0] == "invoke_agent"
     step.library_has_metrics = dialect.counts_tokens
     for key in _DETAIL_OF.keys() & attributes.keys():
         step.start_attributes[_DETAIL_OF[key]] = attributes[key]
+    if role in (Kind.TOOL, Kind.RETRIEVAL) and step.task is None:
+        step.task = task_of(attributes)
     if role is Kind.TOOL and span.end_ns and (output := output_of(attributes)) is not None:
         step.output_size = len(output)
         if settings.current.capture_content:
@@ -58,6 +70,16 @@ def identify(step: TrackedStep, span: SpanRecord, role: Role | None, *, is_count
     while above is not None and is_counted and role is not Kind.RUN:
         above.holds_work = True
         above = above.parent if above.kind is Kind.PLUMBING else None
+
+
+def _name(step: TrackedStep, span: SpanRecord, kind: Kind) -> str:
+    name = name_of(step_name(span, kind))
+    if kind not in AGENTS or not is_default_name(name, span.scope):
+        return name
+    if step.kind in AGENTS:
+        return step.name  # it was named at its start, or since by an integration
+    tool = step.owner()
+    return tool.name if tool is not None and tool.kind is Kind.TOOL else name
 
 
 def _is_graph(chain: TrackedStep, span: SpanRecord) -> bool:

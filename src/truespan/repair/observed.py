@@ -1,7 +1,7 @@
 """Another library's span that stands for a step: what it tells the ledger, and when its copy goes out.
 
     open   its owner has not ended it
-    held   ended, and waiting briefly for its step's verdict; only behind processors that wrap
+    held   ended, and waiting briefly for its step's verdict
     gone   passed on, once
 
 The step's outcome comes from an integration that saw the call, or else from the span; see `reading`.
@@ -10,8 +10,7 @@ The step's outcome comes from an integration that saw the call, or else from the
 from __future__ import annotations
 
 import time
-from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -21,24 +20,21 @@ from ..core import guard
 from ..core.forks import ForkSafeLock
 from ..core.outcomes import AGENTS, Kind, Verdict, shows_as_error
 from ..runtime import ambient
+from ..runtime.sampling import was_dropped
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import note_delegation
 from ..spans.copies import copy_of
-from ..spans.ending import end_span
-from ..spans.step import SpanStep, Writes
-from .amending import amended, has_usage, provisional, redacted
+from ..spans.step import JOURNALS, TAG, SpanStep, Writes
+from .amending import amended, cleaned, has_usage, provisional
 from .identities import identify
 from .outlet import Outlet
 from .reading import own_verdict
 
-if TYPE_CHECKING:
-    from .open_spans import OpenSpan
-
 _HOLD_SECONDS = 2.0
 
 _lock = ForkSafeLock()
+_reviewing = guard.Guard("reviewing a step")
 _amending = guard.Guard("amending a span")
-_wraps = attrgetter("wraps")
 
 
 class ObservedSpan:
@@ -46,52 +42,45 @@ class ObservedSpan:
     repeats: TrackedStep | None = None
     # Whether an integration has said what the span is, so that its attributes are not asked.
     is_identified = False
-    # While it is held: the span as it ended, what that says, and the processors that have heard of its end.
+    is_open = True
+    # While it is held: the span as it ended, and what that says.
     _ended: ReadableSpan | None = None
     _own: Verdict | None = None
-    _waiting: tuple[Outlet, ...] = ()
-    # The journal forgets a span whose live object is collected, so that is kept too.
-    _live: object = None
-    # What went out, for the processors of ours that have yet to hear of the end.
-    _copy: ReadableSpan | None = None
-    _is_gone = _shows_failure = _is_being_ended = False
+    _is_gone = _shows_failure = False
 
-    def __init__(self, entry: OpenSpan, step: TrackedStep, record: SpanRecord) -> None:
+    def __init__(self, span: Any, outlet: Outlet, step: TrackedStep, record: SpanRecord) -> None:
         self.step = step
         self.scope = record.scope
-        self.span_context = entry.span.context
+        self.span_context = span.context
         self.is_workflow = is_workflow(record.attributes, record.name)
         self.is_embedding = is_embedding(record.attributes)
-        # None once the span has ended.
-        self._entry: OpenSpan | None = entry
-        self._outlets = entry.outlets
-
-    @property
-    def is_open(self) -> bool:
-        return self._entry is not None
+        # Kept until the span is gone, since the journal forgets a span whose live object is collected.
+        self._live = span
+        self._outlet = outlet
 
     @property
     def is_held(self) -> bool:
         return self._ended is not None
 
-    def read(self, span: ReadableSpan, outlet: Outlet) -> Verdict | None:
-        """Take the owner's end. Returns the verdict to end the step with, if this span ends it."""
+    def read(self, span: ReadableSpan, parent: Any, in_flight: BaseException | None) -> Verdict | None:
+        """Take the owner's end. Returns the verdict to end the step with, if this span ends it.
+
+        `parent` is the open span above, and `in_flight` the exception that was being handled at the start.
+        """
         with _lock.held:
-            entry, self._entry, was_gone = self._entry, None, self._is_gone
-            if entry is not None:
-                self._ended, self._live, self._outlets = span, entry.span, entry.outlets
-            if not was_gone:
-                self._waiting += (outlet,)
-        if was_gone:  # by another processor of ours, or by a forced end that the owner has overtaken
-            outlet.send(self._copy or self._amended(span, self.step.verdict), span)
-        return None if entry is None else self._tell_step(statement_of(span), entry)
+            was_open, self.is_open = self.is_open, False
+            if was_open:
+                self._ended = span
+        if was_open:
+            return self._tell_step(statement_of(span), parent, in_flight)
+        self._outlet.send(self._amended(span, self.step.verdict))  # the owner has overtaken a forced end
+        return None
 
     def settle(self) -> None:
         """After `read`, and the step's end if there was one: pass the span on, or hold it."""
         if self._is_gone:
             return
-        is_awaited = self.step.registry is not None or self._waits_for_wrapper()
-        if is_awaited and self._can_wait:
+        if self.step.registry is not None or self._waits_for_wrapper():
             self._hold()
         else:
             self.release()
@@ -99,33 +88,22 @@ class ObservedSpan:
     def release(self) -> None:
         """Pass the span on, if it has ended and is still here."""
         with _lock.held:
-            span, outlets = self._ended, self._waiting
+            span = self._ended
             if span is None:
                 return
-            self._is_gone, self._ended, self._waiting = True, None, ()
-            for outlet in outlets:
-                outlet.held.pop(self, None)
+            self._is_gone, self._ended = True, None
+            self._outlet.held.pop(self, None)
         verdict, wrapper = self.step.verdict or self._own, self._wrapper
         if wrapper is not None and wrapper.span is None and wrapper.verdict:
             verdict = wrapper.verdict
-        copy = self._amended(span, verdict)
-        if len(self._outlets) > len(outlets):
-            self._copy = copy
-        for outlet in outlets:
-            outlet.send(copy, span)
+        self._outlet.send(self._amended(span, verdict))
         self._own = self._live = None
 
     def step_ended(self, step: SpanStep) -> bool:
         verdict = step.verdict
         assert verdict is not None
         if self._is_gone:
-            is_shown = self._shows_failure or not shows_as_error(verdict)
-            if not is_shown and not self._can_wait:
-                guard.warn_once(
-                    "truespan: a span had been exported before its failure was known. To amend such spans, "
-                    "use truespan.configure(), or DelegationSpanProcessor(your_processor)"
-                )
-            return is_shown
+            return self._shows_failure or not shows_as_error(verdict)
         if self.is_held:
             if step is not self.step or not self._waits_for_wrapper():
                 self.release()
@@ -134,45 +112,37 @@ class ObservedSpan:
         return True
 
     def end_for_owner(self, verdict: Verdict, time_ns: int) -> None:
-        """End the live span: in place beside other processors, or else as a copy."""
+        """Pass on an ended copy of the live span, which its owner can go on using."""
         with _lock.held:
-            entry = self._entry
-            if entry is None or (span := entry.span) is None or self._is_being_ended:
+            if not self.is_open:
                 return
-            self._is_being_ended, self._outlets = True, entry.outlets
-            if self._can_wait:
-                self._is_gone, self._entry = True, None
-        time_ns = max(time_ns, span.start_time or 0)
-        if self._can_wait:
-            copy = self._amended(copy_of(span, end_time=time_ns), verdict)
-            for outlet in self._outlets:
-                outlet.send_forced(copy)
-            entry.close()
-        elif span.end_time is None:
-            with guard.Guard("a span processor or exporter", guard.foreign_error):
-                end_span(span, verdict, time_ns)
+            span, self._live = self._live, None
+            self._is_gone, self.is_open = True, False
+        ended = copy_of(span, end_time=max(time_ns, span.start_time or 0))
+        self._outlet.send_forced(self._amended(ended, verdict))
 
     def move_to(self, step: TrackedStep) -> None:
         self.step = step
-        if self._entry is not None:
-            self._entry.step = step
+        if (span := self._live) is not None:
+            getattr(span, TAG).step = step
 
     def repeat(self, step: TrackedStep) -> None:
         self.repeats = step
 
-    def disown(self) -> None:
-        self._is_gone, self._ended = True, None
-
-    @property
-    def _can_wait(self) -> bool:
-        return all(map(_wraps, self._outlets))
+    def drop(self) -> None:
+        with _lock.held:
+            span, self._live, self._ended = self._live, None, None
+            self._is_gone, self.is_open = True, False
+            self._outlet.held.pop(self, None)
+        if span is not None:
+            self._outlet.drop(span)
 
     @property
     def _wrapper(self) -> TrackedStep | None:
         """The agent whose second span this is."""
         return self.repeats if self.repeats is not None and self.repeats.kind in AGENTS else None
 
-    def _tell_step(self, record: SpanRecord, entry: OpenSpan) -> Verdict | None:
+    def _tell_step(self, record: SpanRecord, parent: Any, in_flight: BaseException | None) -> Verdict | None:
         step, own = self.step, None
         role = role_of(record.attributes, record.scope, record.name)
         ends_step = step.writes is Writes.NEVER and step.verdict is None
@@ -181,9 +151,9 @@ class ObservedSpan:
             if step.kind is Kind.DELEGATION:
                 note_delegation(step)
         if step.verdict is None:
-            own = step.reported or own_verdict(
-                record, role, entry.parent and entry.parent.span, entry.in_flight
-            )
+            own = step.reported or own_verdict(record, role, parent, in_flight)
+            if step.review is not None and (reviewed := _reviewing.call(step.review, own) or own) != own:
+                own = step.reported = reviewed
             own = self._own = ambient.as_the_reader_sees(own)
         if self.repeats is not None and self.repeats.kind is Kind.MODEL and has_usage(record.attributes):
             self.repeats.has_tokens_beneath = True
@@ -206,24 +176,24 @@ class ObservedSpan:
 
     def _hold(self) -> None:
         with _lock.held:
-            span, outlets = self._ended, self._waiting
+            span = self._ended
             if span is None:
                 return
-            for outlet in outlets:
-                outlet.held[self] = time.monotonic() + _HOLD_SECONDS
-        for outlet in outlets:
-            outlet.release_within(_HOLD_SECONDS)
-            if outlet.on_held is not None:
-                outlet.on_held(provisional(span, self.step, self._own))
+            self._outlet.held[self] = time.monotonic() + _HOLD_SECONDS
+        self._outlet.release_within(_HOLD_SECONDS)
+        # A kill would otherwise recover the span as one that died.
+        for journal in list(JOURNALS) if span.context.trace_flags.sampled else ():
+            journal.on_held(provisional(span, self.step, self._own))
 
     def _amended(self, span: ReadableSpan, verdict: Verdict | None) -> ReadableSpan:
         """A fault of ours in amending loses neither the span nor its redaction."""
-        span, step = redacted(span), self.step
+        self._shows_failure = verdict is not None and shows_as_error(verdict)
+        if was_dropped(span):
+            return span
+        span, step = cleaned(span), self.step
         with _amending:
             if verdict is not None:
-                self._shows_failure = shows_as_error(verdict)
-                # A request that is released for a later one is not its step's span.
-                is_the_steps = step.verdict is not None or not self._can_wait
                 own = None if step.reported else self._own
-                return amended(span, step, verdict, own, is_the_steps=is_the_steps)
+                # After a retry, only the last request's span gets the step's attributes.
+                return amended(span, step, verdict, own, is_the_steps=step.verdict is not None)
         return span

@@ -13,27 +13,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import CHAIN, Role, dialect_of, is_embedding, is_workflow
+from ..conventions.dialects import (
+    CHAIN,
+    Role,
+    dialect_of,
+    is_client_instrumentation,
+    is_embedding,
+    is_under,
+    is_workflow,
+)
 from ..conventions.evidence import step_name
 from ..conventions.span_record import SpanRecord, statement_of
 from ..core.outcomes import AGENTS, Kind
-from ..runtime import ambient, sampling
+from ..runtime import ambient
 from ..runtime.registry import INTEGRATIONS
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import live
-from ..spans.model_clients import is_client_instrumentation
 from ..spans.step import Writes
 from .identities import identify
 from .observed import ObservedSpan
-
-if TYPE_CHECKING:
-    from .open_spans import OpenSpan
+from .outlet import Outlet
 
 
 def ambient_step(span: Any, context: Context) -> TrackedStep | None:
@@ -49,9 +54,9 @@ def ambient_step(span: Any, context: Context) -> TrackedStep | None:
 
 
 def observe(
-    entry: OpenSpan, role: Role | None, parent: TrackedStep | None, claim: ambient.Claim | None
+    span: Any, outlet: Outlet, role: Role | None, parent: TrackedStep | None, claim: ambient.Claim | None
 ) -> ObservedSpan:
-    record = statement_of(entry.span)
+    record = statement_of(span)
     if (
         role == CHAIN
         and parent is not None
@@ -68,11 +73,11 @@ def observe(
         same_call.library_has_metrics = True
     if same_call is not None and _waits_for_span(same_call, record, claim is not None):
         if claim is not None:
-            claim.span = entry.span
-        return _attach(ObservedSpan(entry, same_call, record), record)
+            claim.span = span
+        return _attach(ObservedSpan(span, outlet, same_call, record), record)
     step = live.new_step(Kind.PLUMBING, record.name, same_call or parent, {}, record.start_ns)
-    step.writes, step.is_counted, step.grace_ns = Writes.NEVER, False, entry.outlets[0].grace_ns
-    observed = ObservedSpan(entry, step, record)
+    step.writes, step.is_counted, step.grace_ns = Writes.NEVER, False, outlet.grace_ns
+    observed = ObservedSpan(span, outlet, step, record)
     if claim is not None or same_call is not None:
         observed.repeats = same_call
         observed.is_identified = True
@@ -81,11 +86,9 @@ def observe(
     else:
         step.is_shadowed = True
         claim.plumbing, step.wraps_graph = step, is_shadowed and role is Kind.RUN
-    if step.is_counted:
-        sampling.warn_if_sampled()
-        if (owner := step.owner()) is not None:
-            for held in owner.observed[1:]:
-                held.release()  # the agent goes on, so its end will say nothing of that span
+    if step.is_counted and (owner := step.owner()) is not None:
+        for held in owner.observed[1:]:
+            held.release()  # the agent goes on, so its end will say nothing of that span
     _attach(observed, record)
     live.begin(step)
     return observed
@@ -136,5 +139,5 @@ def _waits_for_span(step: TrackedStep, record: SpanRecord, is_claimed: bool) -> 
 
 
 def _has_metrics(scope: str) -> bool:
-    is_client = is_client_instrumentation(scope) and scope.startswith("opentelemetry.")
+    is_client = is_client_instrumentation(scope) and is_under(scope, ("opentelemetry",))
     return is_client or dialect_of(scope).counts_tokens

@@ -4,17 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..conventions.dialects import DIALECTS
-
-_CLIENTS = (
-    *("anthropic", "bedrock", "cohere", "google_genai", "google_generativeai", "groq", "litellm"),
-    *("mistralai", "ollama", "openai", "openai_v2", "together", "vertexai"),
-)
-_PACKAGES = tuple(f"{each.package}.{name}." for each in DIALECTS if each.package for name in _CLIENTS)
-
-
-def is_client_instrumentation(module_or_scope: str) -> bool:
-    return f"{module_or_scope}.".startswith(_PACKAGES)
+from ..conventions.dialects import is_client_instrumentation
 
 
 def any_client_is_instrumented() -> bool:

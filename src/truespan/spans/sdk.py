@@ -6,154 +6,51 @@ Where the SDK has moved, each does nothing.
 from __future__ import annotations
 
 import contextlib
-import sys
-from abc import abstractmethod
+import gc
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
-from opentelemetry.attributes import BoundedAttributes
-from opentelemetry.context import Context
-from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.sdk.trace import Tracer
 from opentelemetry.trace import Status, StatusCode
 
-from ..conventions.dialects import ROLE_KEYS
 from ..core import guard
-from .step import TAG
 
-DOWNSTREAM = "the downstream processor"
-downstream_guard = guard.Guard(DOWNSTREAM, guard.foreign_error)
-
-_exception_in_flight = getattr(sys, "exception", lambda: sys.exc_info()[1])  # it is new in Python 3.11
-_has_no_role = ROLE_KEYS.isdisjoint
-_UNSET, _ERROR = StatusCode.UNSET, StatusCode.ERROR
-# A plain span keeps its parent alive, so only this many levels take the short way. With no limit, a job
-# that starts its own next run would keep every run.
-_ROOT = None, 64
+_HOOKS = ("on_start", "_on_ending", "on_end", "force_flush", "shutdown")
+_UNSET = StatusCode.UNSET
 
 
 def _moved(what: str) -> None:
     guard.warn_once("truespan: this version of the OpenTelemetry SDK does not let us %s", what)
 
 
-class ListingProcessor(SpanProcessor):
-    """Lists open spans, and passes on the plain ones: those with no role or error, and under no tagged span.
-
-    This runs twice for every span in the process, and may add 10% to its cost. Through the SDK's public
-    properties it adds about 15%. Any other span goes to the subclass, whose methods never raise.
-    """
-
-    _downstream: Any
-    _open: dict[int, Any]
-    # The names of the scopes whose spans have a role only if an attribute gives them one.
-    _plain_scopes: set[str]
-    # The number of open spans at which a start calls `_tend`.
-    _tend_at: int
-
-    def __init__(self, downstream: SpanProcessor | None) -> None:
-        self._downstream = downstream
-        if _has_no_ending_hook(downstream) and type(self)._on_ending is ListingProcessor._on_ending:
-            # A built-in that does nothing is cheaper than a method.
-            self._on_ending = callable  # type: ignore[assignment, method-assign]
-
-    def _on_ending(self, span: Any) -> None:
-        if (hook := getattr(self._downstream, "_on_ending", None)) is not None:
-            downstream_guard.call(hook, span)
-
-    @abstractmethod
-    def _tend(self, starting: Any) -> object: ...
-
-    @abstractmethod
-    def _is_outside_steps(self, context: Context | None) -> bool: ...
-
-    @abstractmethod
-    def _list_start(self, span: Any, context: Context | None) -> object: ...
-
-    @abstractmethod
-    def _settle_end(self, span: Any, live: Any) -> bool | None: ...
-
-    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
-        spans = self._open
-        if len(spans) >= self._tend_at:
-            self._tend(span)
-        is_listed = False
-        try:
-            if (
-                span._instrumentation_scope._name in self._plain_scopes
-                and _has_no_role(span._attributes._dict)
-                and _exception_in_flight() is None
-            ):
-                # A context is a tuple: the trace id, the span id, whether it is remote, and two more.
-                parent = span._parent
-                if parent is None or parent[2]:
-                    # Another processor of ours may have tagged it.
-                    if type(getattr(span, TAG, _ROOT)) is tuple and self._is_outside_steps(parent_context):
-                        span._truespan = _ROOT
-                        spans[span._context[1]] = span
-                        is_listed = True
-                elif type(link := (above := spans[parent[1]])._truespan) is tuple and (room := link[1]):
-                    span._truespan = above, room - 1
-                    spans[span._context[1]] = span
-                    is_listed = True
-        except Exception:  # its parent has ended, or the SDK has moved
-            pass
-        if not is_listed:
-            self._list_start(span, parent_context)
-        if self._downstream is not None:
-            try:
-                self._downstream.on_start(span, parent_context)
-            except Exception as error:
-                guard.foreign_error(DOWNSTREAM, error)
-
-    def on_end(self, span: Any) -> None:
-        live = None
-        try:
-            if span._status._status_code is not _ERROR and _has_no_role(span._attributes._dict):
-                live = self._open.pop(span._context[1])
-        except Exception:  # it is not listed, or is a copy
-            pass
-        if (live is None or type(live._truespan) is not tuple) and self._settle_end(span, live):
-            return
-        if self._downstream is not None:
-            try:
-                self._downstream.on_end(span)
-            except Exception as error:
-                guard.foreign_error(DOWNSTREAM, error)
+def pipeline_of(owner: Any) -> Any:
+    """The multi-processor of a provider or of a live span, through which all its spans pass."""
+    return getattr(owner, "_active_span_processor", None) or getattr(owner, "_span_processor", None)
 
 
-def _has_no_ending_hook(processor: object) -> bool:
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
-
-    hook = getattr(processor, "_on_ending", None)
-    stock = SpanProcessor, SimpleSpanProcessor, BatchSpanProcessor
-    empty = [getattr(each, "_on_ending", None) for each in stock]
-    return hook is None or getattr(hook, "__func__", hook) in empty
+def hooks_of(pipeline: Any) -> SimpleNamespace:
+    """A pipeline's methods, as they are before `redirect`."""
+    return SimpleNamespace(**{name: getattr(pipeline, name, None) for name in _HOOKS})
 
 
-def overwrite(ended: Any, copy: Any) -> None:
-    """Make an ended span like its amended copy, for the processors that have yet to see it.
-
-    A processor beside the others has no public way to change what they export.
-    """
-    from opentelemetry.sdk.util import BoundedList
-
-    try:
-        attributes = BoundedAttributes(None, copy.attributes)
-        attributes.dropped = ended.dropped_attributes
-        events = BoundedList.from_seq(None, copy.events)
-        events.dropped = ended.dropped_events
-        ended._attributes, ended._events, ended._status = attributes, events, copy.status
-        if copy.links:
-            ended._links = copy.links
-    except AttributeError:
-        _moved("amend another library's span")
+def redirect(pipeline: Any, front: Any) -> None:
+    """Send a pipeline's calls to `front`. No public call changes what other processors export."""
+    for name in _HOOKS:
+        setattr(pipeline, name, getattr(front, name))
 
 
-def calls_in_order(span: Any, processor: object) -> bool:
-    """Whether the SDK calls this processor itself, on the ending thread, and so holds no lock meanwhile."""
-    from opentelemetry.sdk.trace import SynchronousMultiSpanProcessor
+def tracers_of(provider: Any) -> list[Any]:
+    """The tracers that a provider has made, each with its own reference to the sampler."""
+    if hasattr(provider, "_tracers"):
+        return list(provider._tracers.copy().values())
+    # Older SDKs keep no list.
+    tracers = (each for each in gc.get_referrers(Tracer) if type(each) is Tracer)
+    return [each for each in tracers if getattr(each, "span_processor", None) is pipeline_of(provider)]
 
-    multi = _multi_processor(span)
-    return type(multi) is SynchronousMultiSpanProcessor and processor in members_of(multi)
+
+def scope_of_tracer(tracer: Any) -> str:
+    return tracer._instrumentation_scope.name or ""
 
 
 def destination_of(tracer: object) -> object:
@@ -187,7 +84,7 @@ def replace_status(span: Any, status: Status) -> None:
 
 def processors_of(owner: Any) -> tuple[Any, ...]:
     """The processors of a provider. The SDK can add one, but not list them."""
-    return members_of(_multi_processor(owner))
+    return members_of(pipeline_of(owner))
 
 
 def members_of(multi_processor: Any) -> tuple[Any, ...]:
@@ -207,12 +104,8 @@ def remove_processor(provider: Any, processor: object) -> None:
     _rearrange(provider, lambda all_: [each for each in all_ if each is not processor])
 
 
-def _multi_processor(owner: Any) -> Any:
-    return getattr(owner, "_active_span_processor", None) or getattr(owner, "_span_processor", None)
-
-
 def _rearrange(owner: Any, change: Callable[[tuple[Any, ...]], list[Any]]) -> None:
-    multi = _multi_processor(owner)
+    multi = pipeline_of(owner)
     if isinstance(getattr(multi, "_span_processors", None), tuple):
         with multi._lock:
             multi._span_processors = tuple(change(multi._span_processors))

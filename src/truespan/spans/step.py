@@ -11,25 +11,19 @@ from opentelemetry.trace import Link, Span
 
 from ..core.steps import Step
 
-# The attribute of a live span under which the processor keeps its tag, which knows the span's step.
-# A plain span has a tuple there: its parent, and how many more levels beneath it may take the short way.
-# They share one attribute, since a second would add about 4% to a span's cost.
+# The attribute under which a live span holds its node, which knows the span's step.
 TAG = "_truespan"
-# Each processor's list of open spans. A span that had nothing to do with agents as it started has no tag.
-LISTS: weakref.WeakSet[Any] = weakref.WeakSet()
-# The journals, which must hear of a delegation that got no span.
+LISTS: tuple[Any, ...] = ()
+# The journals, which must hear of a held span, and of a delegation that got no span.
 JOURNALS: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def existing_tag(span: object) -> Any:
-    tag = getattr(span, TAG, None)
-    return None if type(tag) is tuple else tag
+    return getattr(span, TAG, None)
 
 
 def listed_parent(span: object) -> Any:
-    """The parent of a span that has no tag. It may have ended, and still leads to the spans above."""
-    link = getattr(span, TAG, None)
-    return link[0] if type(link) is tuple else None
+    return None
 
 
 class Writes(Enum):
@@ -61,6 +55,9 @@ class Observed(Protocol):
 
     def repeat(self, step: Any) -> None:
         """Take this agent's status, as its second span."""
+
+    def drop(self) -> None:
+        """Never pass the span on."""
 
     def release(self) -> None:
         """Stop holding an ended span back for a verdict."""

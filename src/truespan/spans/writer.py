@@ -13,7 +13,7 @@ from ..core.outcomes import AGENTS, Kind, Verdict
 from ..core.version import __version__
 from .ending import LATE_RESULT_NAME, end_span, late_result_attributes
 from .model_clients import any_client_is_instrumented
-from .step import SpanStep, Writes, existing_tag
+from .step import TAG, SpanStep, Writes
 from .step_attributes import cleaned, count_attributes, input_attributes, result_attributes, without_tokens
 
 # A node has no operation, since the conventions list none for it and backends go by their list.
@@ -33,6 +33,17 @@ def name_and_attributes(step: SpanStep) -> tuple[str, dict[str, Any]]:
     if step.input is not None:
         attributes.update(input_attributes(step))
     return f"{attributes.get(attr.OPERATION, names.operation)} {step.name}", attributes
+
+
+def _drop_spans(step: SpanStep) -> None:
+    """Another execution of a durable workflow exports a step that this one only replayed."""
+    for each in step.observed:
+        each.drop()
+    if (node := getattr(step.span, TAG, None)) is not None:
+        node.drop()
+    if step.span is not None:
+        step.span = NonRecordingSpan(step.span.get_span_context())
+    step.observed, step.context, step.stand_in = (), None, None
 
 
 class SpanWriter:
@@ -72,12 +83,14 @@ class SpanWriter:
         except Exception as error:
             guard.foreign_error("a sampler or span processor", error)
             return
-        if (tag := existing_tag(span)) is not None:
-            tag.step = step
+        if (node := getattr(span, TAG, None)) is not None:
+            node.step = step
         if span.get_span_context().is_valid:  # even if sampled out, which its children must inherit
             step.span = span
 
     def ended(self, step: Any) -> None:
+        if step.is_replayed:
+            return _drop_spans(step)
         verdict: Verdict = step.verdict
         if step.writes is not Writes.ALWAYS:
             self._settle_observed(step, verdict)

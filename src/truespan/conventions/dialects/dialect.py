@@ -22,8 +22,9 @@ class Dialect(NamedTuple):
     roles: Mapping[str, Role] = {}
     # An attribute that only tools have, whatever `role_key` says.
     tool_key: str = ""
-    # Attributes for a step's name, and for its output.
+    # Attributes for a step's name, a tool's arguments, and a step's output.
     names: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     # The prefix of its token counts, and the attributes for input and output tokens.
     usage: str = ""
@@ -35,7 +36,7 @@ class Dialect(NamedTuple):
     # Its fixed sentence for a stream that its reader closed.
     closed_stream: str = ""
 
-    # The fields from here to `leaks` hold for the spans whose scope begins with one of these.
+    # The fields from here to `leaks` hold for the spans of these scopes, and of the modules under them.
     scopes: tuple[str, ...] = ()
     # What a span is, by its name and attributes, before `role_key` is asked. Many start with no attributes.
     role: Callable[[str, Mapping[str, Any]], Role | None] | None = None
@@ -43,6 +44,10 @@ class Dialect(NamedTuple):
     graph_task: Callable[[Mapping[str, Any]], str | None] | None = None
     # The verdict that an ended span's structure proves, whatever its status says.
     evidence: Callable[[SpanRecord, Role], Verdict | None] | None = None
+    # Whether an attribute, of a span or of an event, holds content that the library records by default.
+    is_content: Callable[[str], bool] | None = None
+    # A regular expression for the names that it gives to agents that have none of their own.
+    default_names: str = ""
     # Whether an agent's span is a model-and-tools cycle, to which the answer rule applies.
     loops: bool = False
     # It sets OK on each step that succeeds, so no status means no outcome.

@@ -10,6 +10,14 @@ from ...core.outcomes import Kind
 from .. import attributes as attr
 from .dialect import CHAIN, Dialect, Role
 
+# The model clients that have instrumentations, each in a subpackage of this name.
+CLIENTS = (
+    *("anthropic", "bedrock", "cohere", "google_genai", "google_generativeai", "groq", "litellm"),
+    *("mistralai", "ollama", "openai", "openai_v2", "together", "vertexai"),
+)
+# The scopes of the spans that Traceloop's and Langfuse's decorators make.
+DECORATORS = ("traceloop.tracer", "langfuse-sdk")
+
 _OPENINFERENCE_KIND = "openinference.span.kind"
 _LANGGRAPH_TASK = re.compile(r'"langgraph_checkpoint_ns": "([^"]*)"')
 
@@ -40,6 +48,7 @@ OPENINFERENCE = Dialect(
     },
     tool_key="tool.name",
     names=("tool.name", "agent.name", "llm.model_name"),
+    inputs=("input.value",),
     outputs=("output.value",),
     usage="llm.token_count.",
     tokens=("llm.token_count.prompt", "llm.token_count.completion"),
@@ -56,6 +65,7 @@ TRACELOOP = Dialect(
     "traceloop.span.kind",
     {"agent": Kind.RUN, "workflow": Kind.RUN, "tool": Kind.TOOL, "task": CHAIN},
     names=("traceloop.entity.name",),
+    inputs=("traceloop.entity.input",),
     outputs=("traceloop.entity.output",),
     status_key="gen_ai.task.status",
     scopes=("opentelemetry.instrumentation.langchain",),
@@ -77,7 +87,8 @@ GEN_AI = Dialect(
         **dict.fromkeys(("chat", attr.TEXT_COMPLETION, "generate_content", attr.EMBEDDINGS), Kind.MODEL),
     },
     names=(attr.TOOL_NAME,),
-    # The last three are older forms of Pydantic AI and Google ADK.
+    # The keys that are not the conventions' are older forms of Pydantic AI and Google ADK.
+    inputs=("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args"),
     outputs=(
         *("gen_ai.tool.call.result", attr.OUTPUT_MESSAGES),
         *("tool_response", "final_result", "gcp.vertex.agent.tool_response"),
@@ -105,6 +116,7 @@ LANGFUSE = Dialect(
         "chain": CHAIN,
         **dict.fromkeys(("span", "guardrail", "evaluator"), Kind.PLUMBING),
     },
+    inputs=("langfuse.observation.input",),
     outputs=("langfuse.observation.output",),
     usage="langfuse.observation.usage",
     package="langfuse",
