@@ -14,14 +14,13 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from ..repair.processor import DelegationSpanProcessor
-from ..setup.processors import ours_in
+from ..repair.processor import attach
 
 
 class _StandIn(trace.TracerProvider):
     def __init__(self) -> None:
         self.sdk = TracerProvider(ALWAYS_ON, shutdown_on_exit=False)
-        self.sdk.add_span_processor(DelegationSpanProcessor())
+        attach(self.sdk)
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
         return _Tracer(args, kwargs)
@@ -56,8 +55,8 @@ _stand_in = _StandIn()
 def recording() -> Iterator[None]:
     if trace._TRACER_PROVIDER is None:
         trace._TRACER_PROVIDER = _stand_in
-    elif isinstance(provider := trace._TRACER_PROVIDER, TracerProvider) and not ours_in(provider):
-        provider.add_span_processor(DelegationSpanProcessor())
+    elif isinstance(provider := trace._TRACER_PROVIDER, TracerProvider):
+        attach(provider)
     try:
         yield
     finally:
