@@ -190,9 +190,17 @@ async def fails_after_input(mode):
 @scenario("sent", "streamed", "polled", expect=ends(error(DOWN), OK))
 async def asked_again(mode):
     async with lead(mode) as caller:
-        await caller.ask("fail")
+        await caller.ask("fail to find the share price of Acme")
         caller.task_id = None
-        return await caller.ask("complete")
+        return await caller.ask("complete to find the share price of Acme")
+
+
+@scenario("sent", expect=ends(error(DOWN), OK, notice=True))
+async def finishes_another_task(mode):
+    async with lead(mode) as caller:
+        await caller.ask("fail to find the share price of Acme")
+        caller.task_id = None
+        return await caller.ask("complete a booking in Oslo")
 
 
 @scenario("streamed", expect=ends(error(DOWN), notice=True))

@@ -192,7 +192,7 @@ def answers(mode):
 
 @scenario("native", "text")
 def result_mentions_errors(mode):
-    return using(tool("Error executing tool: 3 errors were logged"), mode)
+    return using(tool("Error rates fell: 3 errors were logged"), mode)
 
 
 @scenario("sync")
@@ -215,8 +215,10 @@ def tool_error_goes_to_model(mode):
     return using(tool(ConnectionError(DOWN)), mode)
 
 
-@scenario("native", "text", "ignored")
+@scenario("native", "text", "ignored", "in_words", "in_a_mapping")
 def tool_returns_failure(mode):
+    if mode.startswith("in_"):
+        return using(tool(f"Error: {NOT_FOUND}" if mode == "in_words" else {"error": NOT_FOUND}), mode)
     policy = {"tool_failure_policy": "ignore"} if mode == "ignored" else {}
     return using(tool(ToolFailure(message=NOT_FOUND)), mode, **policy)
 
@@ -394,7 +396,19 @@ def sub_agent_is_retried(mode):
 @scenario("sync")
 def sub_agent_is_asked_again(mode):
     researcher = agent("researcher", RuntimeError(OVERLOADED), ANSWER)
-    return go(team(researcher, lines=[ask(), ask(" Researcher", "Try again")]))
+    return go(team(researcher, lines=[ask(), ask(" Researcher", "Find it, please")]))
+
+
+@scenario(
+    "sync",
+    expect=Expected(
+        {LEAD: OK, ASK: [error(), OK], RESEARCHER: [error(OVERLOADED), OK], MODEL: error(OVERLOADED)},
+        ("researcher",),
+    ),
+)
+def sub_agent_finishes_another_task(mode):
+    researcher = agent("researcher", RuntimeError(OVERLOADED), ANSWER)
+    return go(team(researcher, lines=[ask(task="Price Acme shares"), ask(task="Book a room in Oslo")]))
 
 
 class Later:

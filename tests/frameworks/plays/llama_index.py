@@ -157,7 +157,7 @@ def answers(mode):
 
 @scenario()
 def result_mentions_errors(mode):
-    return using(tool("lookup", "Error: 3 errors were logged"))
+    return using(tool("lookup", "Error rates fell: 3 errors were logged"))
 
 
 @scenario("async", "stream")
@@ -186,11 +186,12 @@ def react_tool_error_goes_to_model(mode):
     return go(agent("lead", *lines, tools=[tool("lookup", ConnectionError(DOWN))], base=ReActAgent))
 
 
-@scenario("returned", "callback")
+@scenario("returned", "callback", "in_words", "in_a_mapping")
 def tool_returns_failure(mode):
-    if mode == "returned":
-        return using(tool("lookup", failed_output()))
-    return using(tool("lookup", "", callback=lambda _: failed_output()))
+    if mode == "callback":
+        return using(tool("lookup", "", callback=lambda _: failed_output()))
+    results = {"in_words": f"Error: {NOT_FOUND}", "in_a_mapping": {"error": NOT_FOUND}}
+    return using(tool("lookup", results.get(mode) or failed_output()))
 
 
 @scenario(expect=Expected({LEAD: error(NOT_FOUND), LOOKUP: error(NOT_FOUND)}))
@@ -341,6 +342,19 @@ def sub_agent_recovers(mode):
 def sub_agent_is_asked_again(mode):
     ask = asking(agent("researcher", RuntimeError(OVERLOADED), ANSWER))
     return go(agent("lead", call("ask"), call("ask"), ANSWER, tools=[ask]))
+
+
+@scenario(
+    expect=Expected(
+        {LEAD: OK, ASK: error(), "agent ask": error(), "agent write": OK, MODEL: error(OVERLOADED)}, ("ask",)
+    )
+)
+def agents_with_no_name_are_named_after_their_tools(mode):
+    def unnamed(name, line):
+        return FunctionTool.from_defaults(async_fn=asking(FunctionAgent(llm=model(line))), name=name)
+
+    tools = [unnamed("ask", RuntimeError(OVERLOADED)), unnamed("write", ANSWER)]
+    return go(agent("lead", call("ask"), call("write"), ANSWER, tools=tools))
 
 
 async def send(ctx: Context):

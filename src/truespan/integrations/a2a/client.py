@@ -12,7 +12,6 @@ from opentelemetry import propagate
 from ...conventions import attributes as attr
 from ...conventions.control_flow import verdict_of_exception
 from ...core import guard
-from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, Kind, Verdict
 from ...core.steps import Attributes
 from ...runtime import observing, pauses
@@ -24,8 +23,6 @@ from ...spans.step import Writes
 from . import events, reports, tasks
 
 _is_tracing = INTEGRATIONS["a2a"].is_tracing
-# A subscription is refused so where the agent does not stream, or the task has just ended, perhaps well.
-_REFUSALS = ("NotImplementedError", "UnsupportedOperationError")
 
 
 class Poll(StepScope):
@@ -69,9 +66,8 @@ class Poll(StepScope):
             self.step.writes, self.step.is_counted = Writes.NEVER, False
             live.begin(self.step)
         else:
-            asked = captured(question)
             self.step = live.start(
-                Kind.DELEGATION, card.name, None, attributes, asked, time_ns=self._start_ns, links=links
+                Kind.DELEGATION, card.name, None, attributes, question, time_ns=self._start_ns, links=links
             )
         self._task = tasks.Task(self.step)
         self._name_task(self._task_id)
@@ -203,9 +199,12 @@ class Subscribe(_Stream):
         super().yielded(item)
 
     def raised(self, error: BaseException) -> None:
+        from a2a.utils.errors import UnsupportedOperationError
+
         if self._has_begun:
             super().raised(error)
-        elif type(error).__name__ not in _REFUSALS:
+        # These two say that the agent does not stream, or that the task has just ended, perhaps well.
+        elif not isinstance(error, (NotImplementedError, UnsupportedOperationError)):
             Poll.raised(self, error)
 
 

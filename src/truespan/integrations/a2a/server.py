@@ -8,7 +8,6 @@ import wrapt
 
 from ...conventions.control_flow import verdict_of_exception
 from ...core import guard
-from ...core.content import captured
 from ...core.outcomes import Kind, Outcome, Verdict
 from ...runtime import pauses
 from ...runtime.identity import run_attributes
@@ -103,7 +102,7 @@ def _watch(context: Any) -> Any:
 @guard.Guard("starting a step")
 def _begin(card: Any, context: Any, turn: Turn) -> _Run:
     attributes = {**run_attributes(context.context_id), events.TASK_ID: context.task_id}
-    question = captured(context.get_user_input() or None)
+    question = context.get_user_input() or None
     # Only the link: the failures before a pause were in that pause's report.
     pause = pauses.resume(_pause_key(context.task_id))
     links = pause.links if pause else ()

@@ -7,9 +7,7 @@ from typing import Any
 from ...conventions import attributes as attr
 from ...conventions.control_flow import verdict_of_exception
 from ...core import settings
-from ...core.answers import BUDGET_EXHAUSTED
-from ...core.content import captured
-from ...core.outcomes import INTERRUPTED, Kind, Verdict, failure
+from ...core.outcomes import INTERRUPTED, Kind
 from ...core.steps import Attributes
 from ...core.values import field, is_a
 from ...runtime import ambient, pauses
@@ -21,9 +19,6 @@ from .tools import ToolCall
 
 
 class AgentCall(Call):
-    # Only the loop's own model calls count for its answer: memory and output converters make others.
-    no_answer: Verdict | None = None
-
     def returned(self, value: Any) -> None:
         from crewai.crews.crew_output import CrewOutput
         from crewai.flow.async_feedback.types import HumanFeedbackPending
@@ -33,14 +28,12 @@ class AgentCall(Call):
         if is_a(value, HumanFeedbackPending):
             pauses.note(self.step, ("crewai", value.context.flow_id), [value.context.method_name])
             return self.step.finish(INTERRUPTED)
-        if self.no_answer is not None:
-            self.step.gave_up(self.no_answer)
         self.step.returned(value.raw if is_a(value, (CrewOutput, LiteAgentOutput, TaskOutput)) else value)
 
     def raised(self, error: BaseException) -> None:
         verdict = verdict_of_exception(error)
-        if self.no_answer is not None and type(error).__name__ == "EmptyLLMResponseError":
-            verdict = self.no_answer  # it says why the reply was empty
+        if verdict.error_type == "crewai.llms.base_llm.EmptyLLMResponseError":
+            verdict = self.step.unanswered or verdict  # that says why the reply was empty
         if isinstance(self.outer, ToolCall) and self.outer.is_delegation:
             self.outer.failure = verdict._replace(exception=None)  # the tool turns it into a sentence
         self.step.finish(verdict)
@@ -59,7 +52,7 @@ def _writes() -> Writes:
 def _start(
     subject: object, name: object, given: object, attributes: Attributes, links: Any = ()
 ) -> AgentCall:
-    step = live.start(None, name, None, attributes, captured(given), writes=_writes(), links=links)
+    step = live.start(None, name, None, attributes, given, writes=_writes(), links=links)
     return AgentCall(step, subject)
 
 
@@ -107,7 +100,9 @@ def flow_method(flow: Any, args: Any, _: Any) -> Call | None:
 def _agent(agent: Any, given: object) -> Call | None:
     if agent is None or not is_new(agent):
         return None
-    return _start(agent, agent.role.strip(), given, {attr.AGENT_DESCRIPTION: agent.goal})
+    call = _start(agent, agent.role.strip(), given, {attr.AGENT_DESCRIPTION: agent.goal})
+    call.step.is_loop = True
+    return call
 
 
 def task(task: Any, args: Any, kwargs: Any) -> Call | None:
@@ -133,4 +128,4 @@ def agent_outside_loop(instance: Any, args: Any, kwargs: Any) -> Call | None:
 def answer_forced(*_: object) -> None:
     if isinstance(call := current.get(), AgentCall):
         limit = f"max_iter={field(call.subject, 'max_iter')}, or the limit on repeated tool calls"
-        call.no_answer = failure(f"stopped by {limit}, and made to answer", BUDGET_EXHAUSTED)
+        call.step.out_of_budget(f"stopped by {limit}, and made to answer")

@@ -31,7 +31,9 @@ class ModelCall(Call):
             attributes[attr.OUTPUT_TYPE] = "json"
         prompt = _captured_prompt(args, kwargs, attributes) if ambient.keeps_content() else None
         super().__init__(live.start(Kind.MODEL, field(model, "model"), None, attributes, prompt), model)
-        self._agent = kwargs.get("from_agent")
+        # Memory and output converters call models too, and name no agent.
+        is_the_loops = isinstance(self.outer, AgentCall) and self.outer.subject is kwargs.get("from_agent")
+        self.step.is_side_call = isinstance(self.outer, AgentCall) and not is_the_loops
 
     def hear(self, event: Any) -> None:
         from crewai.types.usage_metrics import UsageMetrics
@@ -62,8 +64,6 @@ class ModelCall(Call):
             self.step.set_reply(Message("assistant", text, calls), self._finish_reason)
         is_empty = reply is None or (type(reply) is str and not reply.strip())
         unusable = unusable_reply(self._finish_reason, has_content=not is_empty)
-        if isinstance(self.outer, AgentCall) and self.outer.subject is self._agent:
-            self.outer.no_answer = unusable
         self.step.finish(unusable or SUCCESS)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from ...conventions import attributes as attr
 from ...conventions.control_flow import verdict_of_exception
-from ...core.content import captured
 from ...core.outcomes import UNKNOWN, Kind, Verdict, failure
 from ...core.results import TOOL_ERROR, verdict_of_result
 from ...core.values import field, is_a
@@ -15,8 +14,7 @@ from ...runtime.tracker import live
 from ...spans.step import Writes
 from .calls import Call, argument, current, is_tracing, peer_is_on
 
-_DELEGATIONS = ("delegate_work_to_coworker", "ask_question_to_coworker")
-# The keys of what those tools say when they fail, in CrewAI's translation table.
+# The keys of what the delegation tools say when they fail, in CrewAI's translation table.
 _SENTENCES = ("agent_tool_unexisting_coworker", "agent_tool_execution_error")
 _BLOCKED = ("pre_tool_call", "aborted")
 _NO_RESULT = object()
@@ -28,6 +26,7 @@ class ToolCall(Call):
     _has_sought_coworker = False
 
     def __init__(self, name: str, arguments: object, call_id: object, tools: Any, writes: Writes) -> None:
+        from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
         from crewai.utilities.string_utils import sanitize_tool_name
 
         name = sanitize_tool_name(name)
@@ -38,10 +37,8 @@ class ToolCall(Call):
             attr.TOOL_TYPE: "function",
             attr.TOOL_DESCRIPTION: field(tool, "description"),
         }
-        super().__init__(
-            live.start(Kind.TOOL, name, None, attributes, captured(arguments), writes=writes), tool
-        )
-        self.is_delegation = name in _DELEGATIONS and hasattr(tool, "sanitize_agent_name")
+        super().__init__(live.start(Kind.TOOL, name, None, attributes, arguments, writes=writes), tool)
+        self.is_delegation = is_a(tool, BaseAgentTool)
         if self.is_delegation and (target := _coworker(tool, arguments)):
             self.step.hands_to(target, attr.RETURN_TO_CALLER)
 

@@ -38,5 +38,11 @@ class Call(StepScope):
             ambient.restore(attached)
 
 
+def classes_of(value: object) -> set[str]:
+    """The names of LlamaIndex's own classes that a value is of. Many are slow to import."""
+    return {cls.__name__ for cls in type(value).__mro__ if cls.__module__.startswith(_PACKAGES)}
+
+
+_PACKAGES = ("llama_index.", "workflows.")
 # By the dispatcher's span id.
 open_calls: dict[object, Call] = {}

@@ -10,17 +10,17 @@ from typing import Any
 from ...conventions import attributes as attr
 from ...conventions import requests
 from ...conventions.replies import provider_name, unusable_reply
-from ...core.content import Message, captured, captured_list, captured_messages
+from ...core.content import Message, captured_list, captured_messages
 from ...core.guard import Guard
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind
 from ...core.steps import Attributes
-from ...core.values import class_names, field, fields
+from ...core.values import field, fields
 from ...runtime import ambient
 from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
 from ...spans.step import Writes
 from . import replies, workflows
-from .calls import Call, open_calls
+from .calls import Call, classes_of, open_calls
 
 _CHATS = {"chat", "achat", "stream_chat", "astream_chat"}
 _COMPLETIONS = {"complete", "acomplete", "stream_complete", "astream_complete"}
@@ -33,7 +33,7 @@ _EMBEDDINGS = {
 
 def begin(instance: Any, method: str, arguments: Any, writes: Writes) -> Call | None:
     if method in _CHATS or method in _COMPLETIONS:
-        classes, latest = class_names(instance), open_calls.get(_latest.get())
+        classes, latest = classes_of(instance), open_calls.get(_latest.get())
         if (
             "BaseLLM" not in classes
             or "StructuredLLM" in classes
@@ -41,15 +41,15 @@ def begin(instance: Any, method: str, arguments: Any, writes: Writes) -> Call | 
         ):
             return None
         return ModelCall(instance, method, arguments, writes)
-    if method in _EMBEDDINGS and "BaseEmbedding" in class_names(instance):
+    if method in _EMBEDDINGS and "BaseEmbedding" in classes_of(instance):
         attributes = {attr.OPERATION: attr.EMBEDDINGS, attr.PROVIDER: _provider(instance)}
         step = live.start(Kind.MODEL, _model_name(instance), None, attributes, writes=writes)
         step.is_side_call = True
         return _Embedding(step)
-    if method in ("retrieve", "aretrieve") and "BaseRetriever" in class_names(instance):
+    if method in ("retrieve", "aretrieve") and "BaseRetriever" in classes_of(instance):
         query = arguments.get("str_or_query_bundle")
         attributes = {attr.TOP_K: field(instance, "similarity_top_k")}
-        query = captured(field(query, "query_str") or query)
+        query = field(query, "query_str") or query
         return _Retrieval(
             live.start(Kind.RETRIEVAL, type(instance).__name__, None, attributes, query, writes=writes)
         )
@@ -79,7 +79,7 @@ class ModelCall(Call):
 
     def __init__(self, model: Any, method: str, arguments: Any, writes: Writes) -> None:
         attributes: Attributes = {attr.PROVIDER: _provider(model)}
-        if method in _COMPLETIONS and "OpenAI" not in class_names(model):  # that one completes by a chat
+        if method in _COMPLETIONS and "OpenAI" not in classes_of(model):  # that one completes by a chat
             attributes[attr.OPERATION] = attr.TEXT_COMPLETION
         if "stream" in method:
             attributes[attr.REQUEST_PREFIX + "stream"] = True

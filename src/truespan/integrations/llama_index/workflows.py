@@ -14,16 +14,17 @@ from ...conventions import attributes as attr
 from ...conventions.control_flow import verdict_of_exception
 from ...core import settings
 from ...core.answers import BUDGET_EXHAUSTED
-from ...core.content import captured
 from ...core.outcomes import INTERRUPTED, SUCCESS, UNEXPLAINED, Kind, Outcome, Verdict, failure, verdict_for
 from ...core.results import TOOL_ERROR, verdict_of_result
-from ...core.values import class_names, field, is_a
+from ...core.values import field, is_a
 from ...runtime import ambient, pauses
 from ...runtime.identity import run_attributes
 from ...runtime.step import TrackedStep
 from ...runtime.tracker import live
 from ...spans.step import Writes
-from .calls import Call
+from .calls import Call, classes_of
+
+_DEFAULT_NAME = "Agent"
 
 
 class Run(Call):
@@ -32,7 +33,7 @@ class Run(Call):
     def __init__(self, workflow: Any, arguments: Any, writes: Writes) -> None:
         from llama_index.core.instrumentation.dispatcher import active_instrument_tags
 
-        classes, start = class_names(workflow), arguments.get("start_event")
+        classes, start = classes_of(workflow), arguments.get("start_event")
         # Empty for a workflow that the user wrote.
         self.agents: dict[str, Any] = {}
         name = type(workflow).__name__
@@ -48,8 +49,10 @@ class Run(Call):
         attributes = run_attributes(tags.get("session_id"), tags.get("user_id"), metadata=tags)
         attributes[attr.AGENT_DESCRIPTION] = field(self.agents.get(name), "description")
         given = None
-        if start is not None and settings.current.capture_content:
-            given = captured(_text(start.get("user_msg")) if self.agents else start.model_dump())
+        if start is not None:
+            given = _text(start.get("user_msg")) if self.agents else vars(start) | dict(start.items())
+        if name == _DEFAULT_NAME and (tool := _carrying_tool()) is not None:
+            name = tool.name
         pause = (
             None
             if start is not None
@@ -84,14 +87,14 @@ class Run(Call):
         attributes = {attr.AGENT_DESCRIPTION: field(self.agents.get(name), "description")}
         self.acting = name
         self.agent = live.start(Kind.DELEGATION, name, self.step, attributes, self.step.input)
-        self.agent.is_loop = True
+        self.agent.is_loop, self.agent.task = True, None  # it takes over the whole conversation
 
     def returned(self, stop: Any) -> None:
         if stop is None:  # `cancel_run()`, whose exception is being handled
             return self.raised(sys.exc_info()[1] or GeneratorExit())
         result = stop.result
         for step in {self.step, self.agent}:
-            step.set_output(_text(result.response) if "AgentOutput" in class_names(result) else result)
+            step.set_output(_text(result.response) if "AgentOutput" in classes_of(result) else result)
         self._finish(SUCCESS)
 
     def raised(self, error: BaseException) -> None:
@@ -101,7 +104,7 @@ class Run(Call):
             key = _pause_key(self.step.name, self.waiting) if self.agents else None
             pauses.note(self.step, key, self.waiting.values())
             verdict = INTERRUPTED
-        elif type(error).__name__ == "WorkflowRuntimeError" and str(error).startswith("Max iterations of"):
+        elif "WorkflowRuntimeError" in classes_of(error) and str(error).startswith("Max iterations of"):
             verdict = failure(error, BUDGET_EXHAUSTED)
         self._finish(verdict)
 
@@ -149,7 +152,7 @@ class WorkflowStep(Call):
         self.completed(self.step, result)
 
     def completed(self, step: TrackedStep, event: Any) -> None:
-        if "InputRequiredEvent" in class_names(event):
+        if "InputRequiredEvent" in classes_of(event):
             self._wait("")  # whichever step runs next ends this wait
         step.finish(SUCCESS)
 
@@ -170,9 +173,7 @@ class ToolCall(WorkflowStep):
             attr.TOOL_TYPE: "function",
             attr.TOOL_DESCRIPTION: description,
         }
-        step = live.start(
-            Kind.TOOL, call.tool_name, run.agent, attributes, captured(call.tool_kwargs), writes=writes
-        )
+        step = live.start(Kind.TOOL, call.tool_name, run.agent, attributes, call.tool_kwargs, writes=writes)
         super().__init__(run, step, call.tool_id)
         is_hand_off = call.tool_name == "handoff" and len(run.agents) > 1
         if is_hand_off and isinstance(target := call.tool_kwargs.get("to_agent"), str):
@@ -217,8 +218,15 @@ def failed_output(output: Any) -> Any:
     return None
 
 
+def _carrying_tool() -> TrackedStep | None:
+    step = ambient.current_step()
+    if step is not None and step.kind is Kind.PLUMBING:
+        step = step.owner()
+    return step if step is not None and step.kind is Kind.TOOL else None
+
+
 def _text(message: Any) -> Any:
-    return message.content if "ChatMessage" in class_names(message) else message
+    return message.content if "ChatMessage" in classes_of(message) else message
 
 
 def _waiting_in(state: Any) -> list[str]:
