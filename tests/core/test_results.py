@@ -55,6 +55,8 @@ DOUBTFUL = [
     "Payment failed: card declined",
     "The city Atlantis was not found.",
     "HTTP 502",
+    "Error 502: what it means for your site",
+    "Please provide a city.",
     "Error: " + "a long document about errors. " * 50,
     '{"error": "cut o',
     {"id": "j1", "status": "failed", "error": "out of memory"},
@@ -75,6 +77,12 @@ HEALTHY = [
     "Failed startups share one trait.",
     "# Error: how to read one",
     "No results found.",
+    "[('Error: disk full', 3)]",
+    "- Error: disk full\n- Warning: low memory",
+    "No network error.",
+    "KeyError('a') is what a dict raises (for a missing key)",
+    {"result": "fail"},
+    {"error": "0.5 cm", "length": 12},
     "The log has one line. Error: disk full",
     {"error": None, "data": [1]},
     {"error": "", "errors": []},
@@ -138,6 +146,11 @@ def test_a_sign_in_someone_elses_text_is_weak(tool, text):
 @pytest.mark.parametrize("tool", ["write_file", "read_url", "execute_sql", "log_expense", "catalog"])
 def test_a_similar_name_does_not_weaken_a_sign(tool):
     assert verdict_of_result(tool, "Error: disk full").is_error
+
+
+def test_the_status_that_a_tool_looks_up_may_not_be_its_own():
+    assert set(verdicts({"status": "failed", "error": "out of memory"}, "get_job_status")) == {UNKNOWN}
+    assert verdict_of_result("get_job_status", {"status": "error", "error": "no such job"}).is_error
 
 
 def test_a_file_readers_own_envelope_is_an_error():

@@ -39,6 +39,8 @@ _NAME_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 class _Sign(NamedTuple):
     is_clear: bool
     reason: object = None
+    # Whether it rests on a status, which may be that of the thing that was looked up.
+    is_status: bool = False
 
 
 _WEAK = _Sign(False)
@@ -53,10 +55,12 @@ def verdict_of_result(tool_name: str, result: object, found: Verdict | None = No
         return classified
     if found is not None:
         return found
-    sign = _sign(result, _quotes_others(tool_name), _MAX_WRAPPERS)
+    sign = _sign(result, _is_named(tool_name, signs.QUOTING_TOOL), _MAX_WRAPPERS)
     if sign is None:
         return SUCCESS
-    return failure(sign.reason, TOOL_ERROR)._replace(exception=None) if sign.is_clear else UNKNOWN
+    if not sign.is_clear or (sign.is_status and _is_named(tool_name, signs.STATUS_TOOL)):
+        return UNKNOWN
+    return failure(sign.reason, TOOL_ERROR)._replace(exception=None)
 
 
 def reads_as_failure(value: object) -> bool:
@@ -112,8 +116,8 @@ def _classified(tool_name: str, result: object) -> Verdict | None:
 
 
 @lru_cache(maxsize=1024)
-def _quotes_others(tool_name: str) -> bool:
-    return signs.QUOTING_TOOL.search(_NAME_BREAK.sub(" ", tool_name).lower()) is not None
+def _is_named(tool_name: str, words: re.Pattern[str]) -> bool:
+    return words.search(_NAME_BREAK.sub(" ", tool_name).lower()) is not None
 
 
 def _sign(value: Any, is_quoted: bool, depth: int) -> _Sign | None:
@@ -164,14 +168,14 @@ def _flagged(value: object) -> _Sign | None:
 
 
 def _sign_in_text(text: str) -> _Sign | None:
-    if signs.EXCEPTION_REPR.match(text) and text.endswith(")"):
+    is_short = len(text) <= signs.MAX_COMPLAINT
+    if signs.EXCEPTION_REPR.match(text) and text.endswith(")") and (not is_short or fields_of(text)):
         return _Sign(True, text)
     if text.startswith(signs.TRACEBACK):
         last_line = text[-signs.MAX_COMPLAINT :].rstrip().rpartition("\n")[2]
         return _Sign(bool(signs.LAST_LINE.match(last_line)), last_line)
-    is_short = len(text) <= signs.MAX_COMPLAINT
     if signs.CLEAR_TEXT.match(text[: signs.MAX_COMPLAINT]):
-        return _Sign(is_short, text)
+        return _Sign(is_short and not signs.EXPLANATION.search(text), text)
     return _WEAK if is_short and signs.WEAK_TEXT.match(text) else None
 
 
@@ -199,10 +203,13 @@ def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
     if error or (status in signs.BAD_STATUSES and (message or is_bare)):
         # `failed` beside other data is as likely the state of a job or a payment that was looked up.
         is_record = not is_bare and (status not in ("", "error") or not signs.RECORD.isdisjoint(fields))
-        return _WEAK if is_record else _Sign(True, reason or "it returned an error")
+        is_status = not error or status not in ("", "error")
+        return _Sign(not is_record, reason or "it returned an error", is_status)
+    stderr = fields.get("stderr")
+    if type(stderr) is str and stderr.startswith(signs.TRACEBACK):
+        return _WEAK if exit_code is None else _sign_in_text(stderr)
     if type(exit_code) is int:
-        stderr = fields.get("stderr")
-        return _sign_in_text(stderr) if type(stderr) is str and stderr.startswith(signs.TRACEBACK) else _WEAK
+        return _WEAK
     code = _first(fields, signs.HTTP_CODES)
     has_errors = is_bare and _error(fields.get("errors"))
     return _WEAK if has_errors or (type(code) is int and 400 <= code < 600) else None
