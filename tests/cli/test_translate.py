@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+import truespan
 from truespan.cli import main, progress
 
 from ..streams.support import FIXTURES
@@ -154,6 +155,51 @@ def test_past_a_limit_reading_stops_and_what_came_before_is_kept(translate, valu
 
     assert (code, steps) == (2, [STEPS[0], ("invoke_agent lead", "unknown", None)])
     assert "run.jsonl line 4" in messages and limit in messages
+
+
+def nested_steps(depth):
+    for n in range(depth):
+        kind = "delegation" if n else "run"
+        yield {"truespan": 1, "event": "started", "id": n, "parent_id": n - 1, "kind": kind, "name": "a"}
+    for n in reversed(range(depth)):
+        yield {"truespan": 1, "event": "finished", "id": n, "outcome": "error", "reason": "down"}
+
+
+def nested_chains(depth):
+    for n in range(depth):
+        yield {"event": "on_chain_start", "run_id": str(n), "parent_ids": [str(n - 1)]}
+
+
+def nested_subagents(depth):
+    for n in range(depth):
+        yield {"type": "SUBAGENT_STARTED", "subagentRunId": n + 1, "parentSubagentRunId": n}
+
+
+def test_steps_at_the_limit_of_depth_are_translated(translate):
+    code, steps, messages = translate(json.dumps(list(nested_steps(2000))))
+
+    assert (code, steps, messages) == (0, [("invoke_agent a", "error", "down")] * 2000, "")
+
+
+@pytest.mark.parametrize("nested", [nested_steps, nested_chains, nested_subagents])
+def test_steps_past_the_limit_of_depth_are_refused_at_once(translate, nested):
+    code, steps, messages = translate(json.dumps(event) + "\n" for event in nested(10_000))
+
+    assert code == 2 and re.search(r"line 200[01]: steps are nested over 2,000 deep", messages)
+    assert len(steps) == (0 if nested is nested_chains else 2001)
+
+
+def test_a_fed_stream_that_is_too_deep_is_one_problem():
+    (problem,) = truespan.translate(nested_steps(3000)).problems
+
+    assert "event 2001: steps are nested over 2,000 deep" in problem
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_only_its_owner_can_read_the_output(translate):
+    translate(LINES)
+
+    assert os.stat("spans.jsonl").st_mode & 0o777 == 0o600
 
 
 def test_control_characters_do_not_reach_the_terminal(tmp_path, capsys):

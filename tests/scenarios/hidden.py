@@ -4,11 +4,13 @@ import sys
 import tempfile
 from typing import Annotated
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.output_parsers import PydanticToolsParser
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy
+from pydantic import BaseModel
 
 from . import cast
 from .cast import agent, call, raising
@@ -184,3 +186,106 @@ def command_exits_with_a_code(run):
 def background_agent_is_unknown(run):
     launch = call("start_async_task", subagent_type="nobody", description="Look into Acme.")
     run(cast.background_lead("http://127.0.0.1:9", launch, "Started."))
+
+
+class Rating(BaseModel):
+    stars: int
+
+
+def _rate(*replies):
+    """What `with_structured_output` makes of a model that calls tools."""
+    return cast.Replies(script=list(replies)) | PydanticToolsParser(tools=[Rating], first_tool_only=True)
+
+
+def _rating(**arguments):
+    return AIMessage("", tool_calls=[{"id": "1", "name": "Rating", "args": arguments}])
+
+
+def _carrying_on(chain, answer="Hold."):
+    """A node that catches what its chain raises."""
+
+    def node(state, config):
+        try:
+            chain.invoke("Well?", config)
+        except Exception:
+            return {"messages": [AIMessage(answer)]}
+        return {}
+
+    return node
+
+
+@scenario(
+    """
+    run lead success
+      tool Rating error
+    """,
+    reasons={"Rating": "validation error"},
+    types={"Rating": "invalid_tool_call"},
+)
+def parser_rejects_an_answer(run):
+    run(cast.graph("lead", [("decide", _carrying_on(_rate(_rating(stars="many"))))]))
+
+
+@scenario(
+    """
+    run lead success
+      tool Rating error
+      tool Rating success
+    """
+)
+def parser_accepts_the_next_answer(run):
+    chain = _rate(_rating(), _rating(stars=4)).with_retry(wait_exponential_jitter=False)
+    run(cast.graph("lead", [("decide", _carrying_on(chain))]))
+
+
+@scenario(
+    """
+    run lead success
+      delegation researcher error
+        model scripted error
+    """,
+    reasons={"researcher": "rate limit"},
+)
+def graph_returns_its_failure_as_text(run):
+    model = cast.Replies(script=[RuntimeError("rate limit exceeded")])
+    researcher = cast.graph("researcher", [("write", _carrying_on(model, "Error generating the report."))])
+    answer = ("answer", lambda state: {"messages": [AIMessage("Acme is fine.")]})
+    run(cast.graph("lead", [("research", researcher), answer]))
+
+
+@scenario(
+    """
+    run lead success
+      tool fetch_prices error
+      tool lookup error
+    """,
+    reasons={"fetch_prices": "HTTP 503", "lookup": "search is down"},
+    types={"fetch_prices": "tool_error"},
+)
+def tools_return_their_failures(run):
+    tools = [
+        cast.make_tool("fetch_prices", lambda: "Error fetching prices for ACME: HTTP 503"),
+        cast.make_tool("lookup", lambda: {"error": "search is down"}),
+    ]
+    run(agent("lead", tools, [call("fetch_prices"), call("lookup")], "Sorry."))
+
+
+@scenario(
+    """
+    run lead success
+      tool search error
+    """,
+    reasons={"search": "not allowed"},
+    needs=AGENTS,
+)
+def middleware_refuses_in_words(run):
+    from langchain.agents.middleware import AgentMiddleware
+
+    class Refuse(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return ToolMessage("Error: this user is not allowed.", tool_call_id=request.tool_call["id"])
+
+        async def awrap_tool_call(self, request, handler):
+            return self.wrap_tool_call(request, handler)
+
+    run(agent("lead", [cast.search()], call("search"), "Sorry.", middleware=[Refuse()]))

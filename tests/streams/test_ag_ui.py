@@ -37,6 +37,7 @@ def ends(outcome):
     ("rest", "run", "tool"),
     [
         pytest.param([RESULT, DONE], "success", "unknown", id="a result alone"),
+        pytest.param([{**RESULT, "content": "Error: down"}, DONE], "success", "error", id="a complaint"),
         pytest.param([DONE], "success", "unknown", id="left to the front end"),
         pytest.param([RESULT, PYDANTIC_AI, DONE], "success", "error", id="pydantic-ai's outcome"),
         pytest.param(
@@ -148,3 +149,18 @@ def test_a_call_s_arguments_are_captured_from_their_pieces(traces):
     search = translated([START, CALL[0], *pieces, CALL[1], LEAVES_CALL]).one("search")
 
     assert search.attributes["gen_ai.tool.call.arguments"] == '{"q": "acme"}'
+
+
+@pytest.mark.parametrize(("second", "hidden"), [("ACME", 0), ("GLOBEX", 1)])
+def test_a_call_is_a_retry_only_with_the_same_arguments(traces, second, hidden):
+    truespan.instrument(classify=lambda name, result: "success" if result == "7" else None)
+    events = [START]
+    for call_id, symbol, content in (("c1", "ACME", "Error: down"), ("c2", second, "7")):
+        arguments = event("TOOL_CALL_ARGS", delta=json.dumps({"symbol": symbol}))
+        calls = (CALL[0], arguments, CALL[1], {**RESULT, "content": content})
+        events += [{**each, "toolCallId": call_id} for each in calls]
+
+    with truespan.watch() as turn:
+        truespan.translate([*events, DONE])
+
+    assert len(turn.hidden_failures) == hidden

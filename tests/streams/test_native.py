@@ -35,6 +35,12 @@ def test_the_events_in_the_manual_give_the_tree_that_it_describes():
     assert translated(lines).tree() == ["run lead success", "  tool search error"]
 
 
+def test_a_tool_that_returned_its_failure_is_no_success():
+    events = [{**START, "kind": "tool"}, {**DONE, "output": {"ok": False, "error": "down"}}]
+
+    assert translated(events).tree() == ["tool lead error"]
+
+
 @pytest.mark.parametrize(
     ("change", "outcome", "problem"),
     [

@@ -22,6 +22,7 @@ def result(success, output="", run="r1"):
         pytest.param(
             [START, CALL, result(True, "Error rates fell"), DONE], "success", "success", id="success"
         ),
+        pytest.param([START, CALL, result(True, "Error: down"), DONE], "success", "error", id="a complaint"),
         pytest.param([START, CALL, result(False), DONE], "success", "error", id="a failure with no reason"),
         pytest.param(
             [START, CALL, result("yes"), DONE], "success", "unknown", id="a flag that is no boolean"

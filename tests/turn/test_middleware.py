@@ -16,9 +16,10 @@ from truespan.integrations.langchain import middleware
 from truespan.langchain import NoticeMiddleware
 
 from ..support.processes import script
-from .support import QUESTION, ask, failure_notice, lead
+from .support import QUESTION, ask, failure_notice, lead, partial_notice
 
 ANNOTATED = f"Fine.\n\n{failure_notice()}"
+PARTIAL = f"Fine.\n\n{partial_notice()}"
 THREAD = {"configurable": {"thread_id": "1"}}
 
 
@@ -33,9 +34,11 @@ def answer(state):
         ([ask("bad")], ANNOTATED),
         ([ask("good")], "Fine."),
         ([ask("bad"), ask("good")], "Fine."),
-        ([[ask("bad"), ask("good")]], ANNOTATED),
+        ([[ask("bad"), ask("good")]], PARTIAL),
+        ([ask("bad"), ask("good", "Globex")], PARTIAL),
+        ([ask("good", "Globex"), ask("bad")], PARTIAL),
     ],
-    ids=["failure", "success", "retry", "parallel"],
+    ids=["failure", "success", "retry", "parallel", "other work", "other work first"],
 )
 def test_the_last_message_is_annotated_in_place(request, instrumented, lines, expected):
     if instrumented:

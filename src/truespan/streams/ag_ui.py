@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..conventions import attributes as attr
-from ..core import settings
-from ..core.content import captured
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
 from ..core.results import TOOL_ERROR, verdict_of_result
 from ..core.steps import Attributes
@@ -165,7 +163,7 @@ class AgUiReader(Reader):
             parent = carrier.step
         attributes = {attr.INFERRED: event["type"] != "SUBAGENT_STARTED" or None}
         self._subagents[subagent_id] = self._tracker.start(
-            Kind.DELEGATION, name, parent, attributes, captured(event.get("description"))
+            Kind.DELEGATION, name, parent, attributes, event.get("description")
         )
 
     def _subagent_ended(self, event: Event) -> None:
@@ -173,7 +171,9 @@ class AgUiReader(Reader):
         if subagent_id not in self._subagents:
             self._subagent_started(event)
         step = self._subagents[subagent_id]
-        self._end_results(step)
+        for inner in list(step.open_descendants()):
+            if (call_id := inner.attribute(attr.CALL_ID)) in self._results:
+                self._end_result(call_id)
         step.set_output(event.get("result"))
         self._tracker.finish_last(step, _verdict(event))
 
@@ -187,8 +187,8 @@ class AgUiReader(Reader):
         if call is None or (event["type"] == "TOOL_CALL_START" and call.step.verdict is not None):
             call = self._start_call(call_id, event)
         delta = event.get("delta")
-        if settings.current.capture_content and isinstance(delta, str):
-            call.arguments += [delta] if len(call.arguments) < _MAX_ARGUMENT_PIECES else []
+        if isinstance(delta, str) and len(call.arguments) < _MAX_ARGUMENT_PIECES:
+            call.arguments.append(delta)
         if event["type"] == "TOOL_CALL_END":
             _keep_arguments(call)
 
@@ -239,10 +239,9 @@ class AgUiReader(Reader):
                 elif call := self._calls.get(call_id):
                     call.step.finish(verdict)
 
-    def _end_results(self, within: TrackedStep | None = None) -> None:
-        for call_id, result in list(self._results.items()):
-            if within is None or result.step.is_within(within):
-                self._end_result(call_id)
+    def _end_results(self) -> None:
+        for call_id in list(self._results):
+            self._end_result(call_id)
 
     def _end_result(self, call_id: str, verdict: Verdict | None = None) -> None:
         result = self._results.pop(call_id)

@@ -27,7 +27,7 @@ from .timing import StreamTracker
 _RUN_TYPES = {
     "chain": "chain",
     "prompt": "chain",
-    "parser": "chain",
+    "parser": "parser",
     "tool": "tool",
     "chat_model": "model",
     "llm": "model",
@@ -48,7 +48,7 @@ _NOTHING: dict[str, Any] = {}
 class LangChainReader(Reader):
     def __init__(self, tracker: StreamTracker) -> None:
         super().__init__(tracker)
-        self._tree = RunTree(tracker, tracker.context)
+        self._tree = RunTree(tracker, tracker.context, revived)
         self._parents = ParentFinder()
         # The top runs, which are open and have no known parent, and whether a failure is unwinding each.
         self._tops: dict[RunRecord, bool] = {}
@@ -117,6 +117,8 @@ class LangChainReader(Reader):
             if captures or not graph or (is_node and not graph.model_was_called):
                 input = revived(input)
             run = tree.chain_started(run_id, parent_id, name, tags, metadata, input)
+        elif run_type == "parser":
+            run = tree.parser_started(run_id, parent_id, name, revived(input))
         elif run_type == "tool":
             call_id = _text(metadata.get("lc_tool_call_id"))
             run = tree.tool_started(run_id, parent_id, name, metadata, _arguments(input), call_id, tags)
@@ -127,6 +129,8 @@ class LangChainReader(Reader):
             query = _mapping(input).get("query", input)
             run = tree.retrieval_started(run_id, parent_id, name, metadata, query, tags)
         self._note_top(run)
+        if run is not None:
+            self._tracker.note_depth(run.depth)
         return run
 
     def _streamed(self, event: Event, run_type: str, run_id: str) -> None:
@@ -156,7 +160,7 @@ class LangChainReader(Reader):
 
         if verdict is not None:
             self._tree.raised(run_id, verdict)
-        elif run_type == "chain":
+        elif run_type in ("chain", "parser"):
             self._chain_returned(run, revived(output) if self._tree.reads_output(run) else None)
         elif run_type == "tool":
             self._tool_returned(run, _result(output))

@@ -13,6 +13,7 @@ from opentelemetry.trace import TracerProvider
 from ..conventions import attributes as attr
 from ..conventions.langchain.markers import UNNAMED_GRAPH
 from ..core.outcomes import ForcedEnd, Kind, Outcome, Verdict, inherited, lost
+from ..core.steps import MAX_DEPTH
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import Tracker
 
@@ -83,6 +84,11 @@ class StreamTracker(Tracker):
         self.context = context
         # The user's name for a run that the stream does not name.
         self.run_name = run_name
+        self.is_too_deep = False
+
+    def note_depth(self, depth: int) -> None:
+        if depth >= MAX_DEPTH:
+            self.is_too_deep = True
 
     def start(
         self,
@@ -98,6 +104,7 @@ class StreamTracker(Tracker):
         step = super().start(
             kind, name, parent, *args, context=self.context if context is None else context, **kwargs
         )
+        self.note_depth(step.depth)
         # A pipe's steps are flagged at their end, since it may yet prove to be live.
         if not self.clock.uses_arrival and self.clock.is_estimate():
             step.describe({attr.ESTIMATED_TIME: True})

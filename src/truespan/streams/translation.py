@@ -75,7 +75,7 @@ class Translation:
         self._events = sse.EventReader(_parsed)
         self._count = 0
         self._fed_at = 0.0
-        self._is_closed = False
+        self._is_closed = self._is_refused = False
 
     def feed(self, event: object) -> None:
         """Take a dict, a model, a `StreamPart`, or whole lines of JSON or SSE. Never raises."""
@@ -86,7 +86,7 @@ class Translation:
             if self._count and time.monotonic() - self._fed_at > PAUSE_SECONDS:
                 self._clock.note_pause()
             self._count += 1
-            self._translator.read(self._records(event))
+            self._read(self._records(event))
             self._fed_at = time.monotonic()
 
     def close(self) -> None:
@@ -95,7 +95,7 @@ class Translation:
             if self._is_closed:
                 return
             self._is_closed = True
-            self._translator.read(self._events.end())
+            self._read(self._events.end())
             self._translator.close()
             try:
                 if self._count:  # a file's fault has been raised
@@ -108,6 +108,14 @@ class Translation:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _read(self, records: Iterable[tuple[int, Any]]) -> None:
+        try:
+            if not self._is_refused:
+                self._translator.read(records)
+        except InputError as error:
+            self._is_refused = True
+            self._note(str(error))
 
     def _read_file(self, path: str) -> None:
         try:

@@ -14,6 +14,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from ..core import guard
 from ..core.outcomes import ForcedEnd, lost
+from ..core.steps import MAX_DEPTH
 from ..core.text import name_of
 from ..files import lookalikes
 from ..files.held_reports import HeldReports
@@ -84,6 +85,7 @@ class Translator:
         return records
 
     def read(self, records: Iterable[tuple[int, Any]]) -> None:
+        """Raises `InputError` at the first event past the limit on depth."""
         reader = self._reader
         for number, part in records:
             if (record := self._parts.event_in(part)) is NOTHING:
@@ -102,6 +104,11 @@ class Translator:
             self.events += 1
             if self.events == 1:
                 self._reports.release()
+            if self._tracker.is_too_deep:
+                raise InputError(
+                    f"{self._name} {self._unit} {number}: steps are nested over {MAX_DEPTH:,} deep; "
+                    "the rest is not read"
+                )
 
     def close(self) -> None:
         """End every step. Calling it again is harmless."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.values import class_names, field
+from ...core.values import field
 
 EXECUTOR = "AgentExecutor"
 HIDDEN_TAG = "langsmith:hidden"
@@ -37,11 +37,15 @@ def has_node_tag(tags: Sequence[str]) -> bool:
 
 
 def is_executor(runnable: object) -> bool:
-    return EXECUTOR in class_names(runnable)
+    return _derives_from(runnable, EXECUTOR, "langchain.agents.agent", "langchain_classic.agents.agent")
 
 
 def is_graph(runnable: object) -> bool:
-    return "PregelProtocol" in class_names(runnable)
+    return _derives_from(runnable, "PregelProtocol", "langgraph.pregel.protocol")
+
+
+def _derives_from(value: object, name: str, *modules: str) -> bool:
+    return any(cls.__name__ == name and cls.__module__ in modules for cls in type(value).__mro__)
 
 
 def is_prebuilt_loop(graph: Any) -> bool:

@@ -16,6 +16,7 @@ PARENT_GRAPH = "__parent__"
 
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_ASSISTANT = ("ai", "AIMessageChunk", "assistant")
 _MAX_DEPTH = 6
 # A dict with more keys is data, and no update of a graph's state.
 _MAX_KEYS = 200
@@ -151,6 +152,31 @@ def summary(state: object) -> object:
     if message is None:
         message = state if is_a(stored_fields(state)("type"), str) else None
     return text(message) if is_a(_content(message), (str, list)) else state
+
+
+def task(state: object) -> object:
+    """The work that a graph is given. A conversation that ends in a reply is shared, and names none."""
+    is_shared = _role(last_message(state)) in (*_ASSISTANT, "tool")
+    return None if is_shared or is_command(state) else node_summary(state)
+
+
+def texts_written(given: object, state: object) -> object:
+    """What a graph returned, without the texts that it was given. A question may well quote an error."""
+    if type(state) is str:
+        return state
+    if type(state) is not dict or len(state) > _MAX_KEYS:
+        return None
+    before = stored_fields(given)
+    texts = {key: each for key, each in state.items() if type(each) is str and not is_word(before(key), each)}
+    if _role(message := last_message(state)) in _ASSISTANT:
+        texts["messages"] = text(message)
+    return texts
+
+
+def _role(message: object) -> str | None:
+    read = stored_fields(message)
+    role = read("role") or read("type")
+    return role if type(role) is str else None
 
 
 def node_summary(state: object) -> object:

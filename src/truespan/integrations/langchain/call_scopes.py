@@ -7,6 +7,7 @@ the exceptions for which LangChain sends no callback.
 
 from __future__ import annotations
 
+import asyncio
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,7 +15,7 @@ from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from ...conventions.control_flow import verdict_of_exception
-from ...core.outcomes import INTERRUPTED, Kind, Outcome, Verdict
+from ...core.outcomes import INTERRUPTED, Kind, Verdict
 from ...runtime import ambient
 from ...runtime.scopes import StepScope
 from ...runtime.tracker import live
@@ -106,7 +107,7 @@ def waiting_scope(kind: Kind) -> CallScope | None:
 
 def verdict_of(run_id: object, exception: BaseException) -> Verdict:
     verdict = verdict_of_exception(exception)
-    if verdict.outcome is Outcome.CANCELLED and type(exception).__name__ == "CancelledError":
+    if isinstance(exception, asyncio.CancelledError):
         scope, reader = current_scope.get(), event_reader.get()
         if scope is not None and scope.reader_left and scope.runs and scope.runs[0].id == run_id:
             return INTERRUPTED

@@ -64,12 +64,16 @@ class CallbackHandler(BaseCallbackHandler):
         tags: list[str] | None = None,
         metadata: Fields = None,
         name: str | None = None,
+        run_type: str | None = None,
         **kwargs: Any,
     ) -> None:
+        parent_id = getattr(parent_run_id, "int", parent_run_id)
+        if run_type == "parser":
+            tree.parser_started(getattr(run_id, "int", run_id), parent_id, name or _name(serialized), inputs)
+            return
         scope = current_scope.get()
         if scope is not None and (scope.runs or scope.kind not in _CHAINS):
             scope = None
-        parent_id = getattr(parent_run_id, "int", parent_run_id)
         if parent_id is None and scope is not None and scope.configurable:
             metadata = {**scope.configurable, **(metadata or _NOTHING)}
         run = tree.chain_started(

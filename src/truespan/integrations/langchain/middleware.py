@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
@@ -13,14 +12,12 @@ from langchain.agents.middleware.types import AgentMiddleware, AgentState, Priva
 from typing_extensions import NotRequired
 
 from ...core import guard
-from ...core.causes import outstanding
+from ...core.rows import Row
 from ...turn import notice
-from ...turn.rows import Row
-from ...turn.turn import Turn
-from ...turn.watching import watch
+from ...turn.watching import WatchedTurn, watch
 
 _KEY = "truespan_turn_id"
-# A run that dies or stays paused never comes for its failures. Only runs that have one are kept.
+# A run that dies or stays paused never reaches `after_agent`, so the oldest are forgotten.
 _MAX_RUNS = 1024
 _guard = guard.Guard("the notice middleware")
 
@@ -30,7 +27,7 @@ class _State(AgentState[Any]):
 
 
 class _ToolCall(NamedTuple):
-    turn: Turn
+    turn: WatchedTurn
     call_id: str | None
     reply_id: str | None
 
@@ -56,11 +53,11 @@ class NoticeMiddleware(AgentMiddleware[_State, Any]):
         return {_KEY: uuid.uuid4().hex}
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        with self._watching(request):
+        with self._watch(request):
             return handler(request)
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        with self._watching(request):
+        with self._watch(request):
             return await handler(request)
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
@@ -69,30 +66,27 @@ class NoticeMiddleware(AgentMiddleware[_State, Any]):
         if not calls:
             return None
         with _guard:
-            troubles = outstanding([row for call in calls for row in call.rows()])
+            rows = [row for call in calls for row in call.rows()]
             last = state["messages"][-1]
-            content = notice.annotated(last.content, troubles, self._wording, set())
+            content = notice.annotated(last.content, rows, self._wording, set())
             if content is not last.content:
                 return {"messages": [last.model_copy(update={"content": content})]}
         return None
 
-    @contextlib.contextmanager
-    def _watching(self, request: Any) -> Iterator[None]:
+    def _watch(self, request: Any) -> WatchedTurn:
         """Hooks run in separate contexts, so no one block can span the run. Each tool call gets its own."""
         turn = watch()
-        try:
-            with turn:
-                yield
-        finally:
-            self._keep(turn, request)
-
-    @_guard
-    def _keep(self, turn: Turn, request: Any) -> None:
-        run_id = request.state.get(_KEY)
-        if run_id is None or not (run_id in self._runs or outstanding(turn.steps)):
-            return
-        reply_id = next((each.id for each in reversed(request.state["messages"]) if each.type == "ai"), None)
-        with self._lock:
-            self._runs.setdefault(run_id, []).append(_ToolCall(turn, request.tool_call.get("id"), reply_id))
-            if len(self._runs) > _MAX_RUNS:
-                del self._runs[next(iter(self._runs))]
+        with _guard:
+            if (run_id := request.state.get(_KEY)) is None:
+                return turn
+            reply_id = next(
+                (each.id for each in reversed(request.state["messages"]) if each.type == "ai"), None
+            )
+            with self._lock:
+                calls = self._runs.setdefault(run_id, [])
+                if calls:
+                    turn.share_history(calls[0].turn)
+                calls.append(_ToolCall(turn, request.tool_call.get("id"), reply_id))
+                if len(self._runs) > _MAX_RUNS:
+                    del self._runs[next(iter(self._runs))]
+        return turn

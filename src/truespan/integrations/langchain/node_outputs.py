@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ...conventions.langchain import graphs, messages
+from ...conventions.langchain import graphs, markers, messages
 from ...core.outcomes import Verdict
 from ...core.values import field
 from . import background, endings, nodes, tool_calls
@@ -53,6 +53,8 @@ def _read_answers(
             verdict = endings.verdict_of_structured_answer(message, models_update)
             if verdict is None:
                 graph.last_tools[call.id] = None
+        elif not call.started and (read := markers.verdict_of_answer(call.name, message)).failed:
+            verdict = read
         if verdict is None:
             continue
         call.failure_seen = True
@@ -60,7 +62,7 @@ def _read_answers(
             tool_calls.end_returned(node, verdict)
         elif not fail_if_open(call.run_id, verdict) and verdict.failed:
             parent = starter.enclosing(node)
-            step = tool_calls.infer_tool(starter, parent, call, verdict, messages.text(message))
+            step = tool_calls.infer_tool(starter, parent, call, verdict, messages.text(message), graph=graph)
             if graph.step.is_loop and node.name == graphs.TOOLS_NODE:
                 graph.last_tools[call.id] = step
 

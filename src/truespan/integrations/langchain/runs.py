@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,8 @@ class GraphRecord:
     # Whether `step.is_loop` comes from the names of the nodes, as it has to in a recorded stream.
     is_guessed = True
     is_executor = False
+    # The names of its nodes, which only a live graph shows.
+    nodes: Collection[str] = ()
     model_was_called = False
     paused = False
     # What this graph's resume is known by. Only an outermost graph with a thread has one.
@@ -94,6 +96,10 @@ class GraphRecord:
             call.started, call.failure_seen = True, False
         return call
 
+    def can_reach(self, node: str) -> bool:
+        """Whether this graph or the one around it has such a node."""
+        return node in self.nodes or (self.outer is not None and node in self.outer.nodes)
+
     def strike_hand_off(self, target: str) -> bool:
         """Whether this node or agent, which is starting, was handed work."""
         times = self.hand_offs.get(target)
@@ -126,7 +132,7 @@ class RunRecord:
     resumes = False
     # For a recorded graph that waits for its first node to show its name.
     is_surely_graph = False
-    # For a chain whose step may start later, if content is captured.
+    # For a chain, whose step may start later.
     inputs: object = None
 
     is_node = False
@@ -135,9 +141,9 @@ class RunRecord:
     # For a node or a task that the user wrote, until it has a step. One that only holds an agent gets none.
     awaits_step = False
     held_agent: TrackedStep | None = None
-    # For a node that was sent one call: a tool that returned, and when. Middleware may yet reject its result.
+    # For a node that was sent one call: a tool that returned, how and when. Middleware may yet reject that.
     makes_one_call = False
-    returned: tuple[TrackedStep, int] | None = None
+    returned: tuple[TrackedStep, Verdict, int] | None = None
     # For a node: the tools that raised a pause, and when. Middleware may yet swallow it.
     pausing: tuple[tuple[TrackedStep, int], ...] = ()
 
@@ -148,6 +154,12 @@ class RunRecord:
     # An exception that the tool handled itself. With no call id, its result has no status to show that.
     handled: Verdict | None = None
 
+    # For an output parser. `child_raised` is on its parent: whether a run beside it has failed meanwhile.
+    is_parser = False
+    child_raised = False
+    # For the top of a tree: the names of the answers that a parser has rejected, and not accepted since.
+    rejected: frozenset[str] = frozenset()
+
     # For a model: whether it is its graph's own, and not a tool's or a middleware's.
     is_own_call = False
     awaits_chunk = False
@@ -157,6 +169,13 @@ class RunRecord:
         self.name = name
         self.parent = parent
         self.start_ns = start_ns
+        self.depth: int = 0 if parent is None else parent.depth + 1
+
+    def top(self) -> RunRecord:
+        run = self
+        while run.parent is not None:
+            run = run.parent
+        return run
 
 
 class OpenRuns:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,7 +13,6 @@ from opentelemetry.trace import Link
 from ...conventions import attributes as attr
 from ...conventions.langchain import graphs, markers, messages
 from ...core import settings
-from ...core.content import captured
 from ...core.outcomes import Kind
 from ...core.steps import Attributes
 from ...runtime import ambient, pauses
@@ -30,8 +29,12 @@ peer_attaches_late: ContextVar[bool] = ContextVar("truespan-peer-attaches-late",
 
 
 class Starter:
-    def __init__(self, tracker: Tracker, context: Context | None) -> None:
+    def __init__(
+        self, tracker: Tracker, context: Context | None, decode: Callable[[Any], Any] | None
+    ) -> None:
         self.tracker = tracker
+        # Decodes a recorded chain's input, which is worth the cost only once the chain proves to be a graph.
+        self._decode = decode
         # Stands in for the current context, which means nothing to a recorded stream.
         self._context = context
         # Keeps a recorded stream's pauses apart from this process's own.
@@ -46,7 +49,7 @@ class Starter:
         name: object,
         parent: TrackedStep | None,
         attributes: Attributes | None = None,
-        input: str | None = None,
+        input: object = None,
         time_ns: int | None = None,
         context: Context | None = None,
         links: tuple[Link, ...] = (),
@@ -76,9 +79,7 @@ class Starter:
         """Start a step that no run stands for. Whatever reveals it may run inside some other step."""
         attributes[attr.INFERRED] = True
         context = self._context if parent is None else Context()
-        return self.tracker.start(
-            kind, name, parent, attributes, captured(input), time_ns=time_ns, context=context
-        )
+        return self.tracker.start(kind, name, parent, attributes, input, time_ns=time_ns, context=context)
 
     def enclosing(self, run: RunRecord | None, *, for_agent: bool = False) -> TrackedStep | None:
         """The step that a child of this run goes under."""
@@ -98,13 +99,15 @@ class Starter:
     def open_node(self, run: RunRecord) -> TrackedStep:
         run.awaits_step = False
         parent = self.enclosing(run.parent)
-        state = None if run.inputs is None else captured(messages.node_summary(run.inputs))
+        state = messages.node_summary(run.inputs) if settings.current.capture_content else None
         run.step = self.start(Kind.NODE, run.name, parent, None, state, run.start_ns)
+        run.step.task = None
         return run.step
 
     def open_graph(self, run: RunRecord, inputs: object) -> GraphRecord:
         graph = GraphRecord(run.graph)
         run.is_surely_graph = False
+        run.inputs = inputs = inputs if self._decode is None else self._decode(inputs)
         graph.step = run.step or _taken_over(run, inputs) or self._open_graphs_step(run, graph, inputs)
         run.step, run.graph, run.is_graph = graph.step, graph, True
         return graph
@@ -131,6 +134,7 @@ class Starter:
     ) -> TrackedStep:
         name, question = _agent_name(run), _question(inputs)
         run.step = self.start(None, name, parent, run.identity, question, run.start_ns, run.context, links)
+        run.step.task = messages.task(inputs)
         return run.step
 
 
@@ -139,8 +143,8 @@ def identity(metadata: Mapping[str, Any], tags: Sequence[str]) -> Attributes:
     return run_attributes(markers.conversation_id(metadata), metadata.get("user_id"), own, metadata)
 
 
-def _question(inputs: object) -> str | None:
-    return captured(messages.summary(inputs)) if settings.current.capture_content else None
+def _question(inputs: object) -> object:
+    return messages.summary(inputs) if settings.current.capture_content else None
 
 
 def _taken_over(run: RunRecord, inputs: object) -> TrackedStep | None:
@@ -152,7 +156,9 @@ def _taken_over(run: RunRecord, inputs: object) -> TrackedStep | None:
         return None
     step, above.delegation = above.delegation, None
     if step.input is None and settings.current.capture_content:
+        task = step.task
         step.set_input(messages.summary(inputs))
+        step.task = task
     return step
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from ...conventions import attributes as attr
 from ...conventions.langchain import markers, messages
-from ...core.content import captured
-from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict, failure
+from ...core.outcomes import INTERRUPTED, Kind, Verdict, failure
 from ...core.results import APPROVAL_REJECTED, is_word
 from ...core.steps import Attributes
 from ...core.values import field, stored_fields
@@ -38,7 +37,7 @@ def start(
     if target := subagent or run.hand_off or markers.background_agent(name, arguments):
         attributes[attr.TARGET] = target
         attributes[attr.TRANSFER_MODE] = attr.RETURN_TO_CALLER if subagent else attr.PASS_CONTROL
-    step = run.step = starter.start(Kind.TOOL, name, parent, attributes, captured(arguments))
+    step = run.step = starter.start(Kind.TOOL, name, parent, attributes, arguments)
     if (graph := run.graph) is not None:
         run.call = graph.claim(call_id, name, arguments)
         if run.call is not None:
@@ -48,8 +47,7 @@ def start(
         elif is_direct is not False and parent is graph.step and parent.is_loop:
             graph.last_tools[call_id or (run.call and run.call.id) or name] = step
     if subagent is not None:
-        question = captured(field(arguments, "description"))
-        run.delegation = starter.start(Kind.DELEGATION, subagent, step, None, question)
+        run.delegation = starter.start(Kind.DELEGATION, subagent, step, None, field(arguments, "description"))
 
 
 def read_result(
@@ -105,10 +103,18 @@ def _note_hand_offs(tool: RunRecord, step: TrackedStep, output: object) -> None:
             graph.hand_offs.setdefault(node, []).append(step.tracker.now())
 
 
-def end_returned(node: RunRecord, verdict: Verdict = SUCCESS) -> None:
+def note_failed_hand_off(tool: TrackedStep, graph: GraphRecord | None, verdict: Verdict) -> None:
+    """`transfer_to_x` may move money. It is a hand-off if `x` is a node, or no tool has that name."""
+    target = markers.named_hand_off(tool.name)
+    if target and (verdict.error_type == markers.UNKNOWN_TOOL or (graph and graph.can_reach(target))):
+        tool.hands_to(target, attr.PASS_CONTROL)
+
+
+def end_returned(node: RunRecord, rejection: Verdict | None = None) -> None:
     returned, node.returned = node.returned, None
     if returned is not None:
-        returned[0].finish(verdict, returned[1])
+        step, verdict, time_ns = returned
+        step.finish(rejection or verdict, time_ns)
 
 
 def end_held(node: RunRecord, *, was_swallowed: bool = False) -> None:
@@ -140,16 +146,17 @@ def infer_tool(
     verdict: Verdict,
     output: str | None = None,
     time_ns: int | None = None,
+    graph: GraphRecord | None = None,
 ) -> TrackedStep:
     call.failure_seen = True
     step = starter.infer(Kind.TOOL, call.name, parent, {attr.CALL_ID: call.id}, call.arguments, time_ns)
     if not call.started:
         if target := markers.subagent(call.name, call.arguments):
             step.hands_to(target, attr.RETURN_TO_CALLER)
-        elif target := markers.background_agent(call.name, call.arguments) or markers.named_hand_off(
-            call.name
-        ):
+        elif target := markers.background_agent(call.name, call.arguments):
             step.hands_to(target, attr.PASS_CONTROL)
+        else:
+            note_failed_hand_off(step, graph, verdict)
     step.set_output(output)
     step.finish(verdict, time_ns)
     return step
@@ -175,7 +182,7 @@ def infer_unparsed(starter: Starter, graph: GraphRecord) -> Verdict | None:
             last = verdict
             if not call.failure_seen:
                 graph.calls.pop(call.id or "", None)
-                infer_tool(starter, model.parent, call, verdict, time_ns=model.end_ns)
+                infer_tool(starter, model.parent, call, verdict, time_ns=model.end_ns, graph=graph)
     return last
 
 

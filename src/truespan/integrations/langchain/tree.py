@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.context import Context
@@ -11,12 +11,11 @@ from ...conventions import attributes as attr
 from ...conventions.langchain import content, graphs, markers, messages
 from ...conventions.langchain.graphs import has_node_tag
 from ...core import settings
-from ...core.content import captured
-from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict
+from ...core.outcomes import AGENTS, INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict
 from ...core.steps import Attributes
 from ...core.values import stored_fields
 from ...runtime.tracker import Tracker
-from . import endings, model_calls, node_outputs, nodes, tool_calls
+from . import endings, model_calls, node_outputs, nodes, parsers, tool_calls
 from .runs import OpenRuns, RunRecord
 from .starts import Starter, beside_peer, identity, peer_attaches_late
 
@@ -32,9 +31,11 @@ class RunTree:
     `attributes` and `runnable` are for what only a live call shows.
     """
 
-    def __init__(self, tracker: Tracker, context: Context | None = None) -> None:
+    def __init__(
+        self, tracker: Tracker, context: Context | None = None, decode: Callable[[Any], Any] | None = None
+    ) -> None:
         self._tracker = tracker
-        self._starter = Starter(tracker, context)
+        self._starter = Starter(tracker, context, decode)
         self._runs = OpenRuns()
         self.get = self._runs.get
         self.get_open = self._runs.by_id.get
@@ -61,8 +62,7 @@ class RunTree:
             return None
         parent = run.parent
         run.agent_name = metadata.get("lc_agent_name")
-        if settings.current.capture_content:
-            run.inputs = inputs
+        run.inputs = inputs
         if run.graph is None:
             run.thread_id = metadata.get("thread_id")
             run.resumes = inputs is None or messages.is_command(inputs)
@@ -86,9 +86,18 @@ class RunTree:
             self._graph_started(run, inputs, runnable if is_graph else None)
         return run
 
+    def parser_started(
+        self, run_id: Hashable, parent_id: Hashable | None, name: str, reply: object
+    ) -> RunRecord | None:
+        run = self._add(run_id, parent_id, name)
+        if run is not None:
+            run.agent_name = run.parent and run.parent.agent_name
+            parsers.started(run, reply)
+        return run
+
     def reads_output(self, run: RunRecord) -> bool:
         """Whether `chain_ended` looks at this chain's output, which a stream would have to decode."""
-        if run.step or run.delegation or run.is_surely_graph:
+        if run.step or run.delegation or run.is_surely_graph or run.is_parser:
             return True
         if run.is_node and run.graph is not None and (run.graph.calls or run.graph.step.is_loop):
             return True
@@ -111,13 +120,15 @@ class RunTree:
                     endings.loop_returned(self._starter, graph, outputs)
                 if graph.is_executor and (answer := stored_fields(outputs)("output")) is not None:
                     outputs = answer
+            elif run.is_parser:
+                parsers.returned(self._starter, run, outputs)
             # A node's output is often the whole state, so it is not measured.
             if run.awaits_step or (run.step is not None and run.step.kind is Kind.NODE):
                 output = messages.node_summary(outputs) if settings.current.capture_content else None
             elif run.step or run.delegation or run.is_surely_graph:
                 output = messages.summary(outputs)
         finally:
-            self._close(run, verdict, output)
+            self._close(run, verdict, output, outputs)
 
     def paused(self, run: RunRecord) -> None:
         """A graph stopped for a human. Its own end looks like a success."""
@@ -197,7 +208,7 @@ class RunTree:
         if run is not None:
             own: Attributes = {**attributes} if run.parent else {**attributes, **identity(metadata, tags)}
             parent = self._starter.enclosing(run.parent)
-            run.step = self._starter.start(Kind.RETRIEVAL, name, parent, own, captured(query))
+            run.step = self._starter.start(Kind.RETRIEVAL, name, parent, own, query)
         return run
 
     def retrieval_ended(self, run_id: Hashable, documents: object) -> None:
@@ -219,6 +230,10 @@ class RunTree:
             return
         if run.call is not None:
             run.call.failure_seen = True
+        if run.is_parser:
+            parsers.raised(self._starter, run, verdict)
+        elif run.parent is not None:
+            run.parent.child_raised = True
         if run.step is not None and run.step.kind is Kind.TOOL:
             return self._close_tool(run, verdict, None)
         if run.is_node and (graph := run.graph) is not None:
@@ -250,6 +265,7 @@ class RunTree:
         graph = self._starter.open_graph(run, inputs)
         if is_executor or runnable is not None:
             graph.is_guessed, graph.is_executor = False, is_executor
+            graph.nodes = getattr(runnable, "nodes", ())
             graph.step.is_loop = is_executor or graphs.is_prebuilt_loop(runnable)
 
     def _fail_if_open(self, run_id: Hashable, verdict: Verdict) -> bool:
@@ -262,22 +278,21 @@ class RunTree:
     def _close_tool(self, run: RunRecord, verdict: Verdict, output: object) -> None:
         step, node = run.step, run.parent
         assert step is not None
-        target = markers.named_hand_off(run.name) if verdict.failed else None
-        if target and step.verdict is None and not step.attribute(attr.TARGET):
-            step.hands_to(target, attr.PASS_CONTROL)
+        if verdict.failed and step.verdict is None and not step.attribute(attr.TARGET):
+            tool_calls.note_failed_hand_off(step, run.graph, verdict)
         waits = node is not None and node.is_node and node.id in self._runs.by_id
         if node is not None and waits and verdict.outcome is Outcome.INTERRUPTED:
             self._close_beneath(run, verdict, output)
             node.pausing += ((step, self._tracker.now()),)
-        elif node is not None and waits and verdict is SUCCESS and node.makes_one_call and output is not None:
+        elif node is not None and waits and not verdict.failed and node.makes_one_call and output is not None:
             self._close_beneath(run, verdict, output)
             step.set_output(output)
             tool_calls.end_returned(node)
-            node.returned = (step, self._tracker.now())
+            node.returned = (step, verdict, self._tracker.now())
         else:
             self._close(run, verdict, output)
 
-    def _close(self, run: RunRecord, verdict: Verdict, output: object = None) -> None:
+    def _close(self, run: RunRecord, verdict: Verdict, output: object = None, state: object = None) -> None:
         if run.is_surely_graph:
             self._starter.open_graph(run, run.inputs)
         elif run.awaits_step and nodes.deserves_step(run, verdict):
@@ -288,6 +303,8 @@ class RunTree:
                 if run.is_graph and run.graph is not None:
                     endings.graph_ended(self._starter, run.graph, verdict)
                 step.set_output(output)
+                if step.failed_steps and step.kind in AGENTS:
+                    step.result = messages.texts_written(run.inputs, state)
             finally:
                 step.finish(verdict)
 
