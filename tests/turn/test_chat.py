@@ -38,7 +38,7 @@ def test_a_turn_is_one_trace_over_two_processes_and_a_bad_request_starts_none(tm
         *_, answer, _ = request(address, "GET", f"/turns/{turn['id']}/events")[1].split("\n\n")
         wait_until(lambda: any(span.name == "invoke_agent lead" for span in receiver.spans))
 
-    notice = failure_notice("fact_checker", 'the filings service sent 503 for "Acme data: 1"')
+    notice = failure_notice("fact_checker", "service unavailable")
     assert json.loads(answer.removeprefix("event: answer\ndata: ")).endswith(notice)
     spans = {span.span_id: span for span in receiver.spans}
     assert "invoke_agent fact_checker" in {span.name for span in spans.values()}
