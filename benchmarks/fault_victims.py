@@ -66,7 +66,7 @@ asyncio.run(LEAD.ainvoke(QUESTION))
 truespan.uninstrument()
 
 
-def _set_up(pipeline, journal, environment):
+def _set_up(pipeline, environment):
     os.environ.update(environment)
     logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
     if pipeline == "stock":
@@ -74,7 +74,7 @@ def _set_up(pipeline, journal, environment):
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         trace.set_tracer_provider(provider)
         return provider
-    return truespan.configure(journal=journal if pipeline == "journal" else None)
+    return truespan.configure() if pipeline == "journal" else truespan.configure(journal=False)
 
 
 class _Witness(SpanProcessor):
@@ -97,10 +97,10 @@ class _Witness(SpanProcessor):
         self._note("ended", span)
 
 
-def team(pipeline, journal, environment, parent, witness, seed):
+def team(pipeline, environment, parent, witness, seed):
     """Answers requests until it is killed."""
     _random.seed(seed)
-    provider = _set_up(pipeline, journal, environment)
+    provider = _set_up(pipeline, environment)
     truespan.instrument()
     provider.add_span_processor(_Witness(witness))
 
@@ -113,12 +113,12 @@ def team(pipeline, journal, environment, parent, witness, seed):
     asyncio.run(serve())
 
 
-def flood(pipeline, journal, environment, parent, count, seconds):
+def flood(pipeline, environment, parent, count, seconds):
     """Makes spans, 1% of them errors, over so many seconds. Flushes only when told to."""
     dropped = []
     logger = logging.getLogger("truespan")
     logger.addFilter(lambda record: "dropped" not in record.msg or dropped.append(record.args[0]))
-    provider = _set_up(pipeline, journal, environment)
+    provider = _set_up(pipeline, environment)
     tracer = provider.get_tracer("flood")
     parent.send("ready")
     parent.recv()

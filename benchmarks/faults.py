@@ -1,6 +1,6 @@
-"""What kills, a burst and an outage cost the stock SDK and truespan, and what the journal costs a span.
+"""What kills, a burst and an outage cost the stock SDK and truespan, with default settings.
 
-    python -m benchmarks.faults [--small] [--seed N] [kills] [burst] [outage] [cost]
+    python -m benchmarks.faults [--small] [--seed N] [kills] [burst] [outage]
 
 Exits with 1 if a promise is broken. Everything runs on this machine, against a loopback OTLP receiver.
 """
@@ -16,18 +16,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
-
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from tests.support.processes import spans_in_file
 from tests.support.receiver import Receiver, attributes_of
-from truespan import DelegationSpanProcessor, cli
-from truespan.export.journal.journal import Journal
-from truespan.export.sender import BATCH, FunctionExporter
-from truespan.setup.delivery import Delivery
+from truespan import cli
 
 
 class Size(NamedTuple):
@@ -38,16 +31,13 @@ class Size(NamedTuple):
     outage_spans: int
     # The exporter retries for this long by itself. The small outage must outlast that.
     export_timeout: int
-    cost_rounds: int
 
 
-FULL = Size(200, 50_000, 0.25, 120, 12_000, 10, 80)
-SMALL = Size(8, 12_000, 0.1, 6, 6000, 2, 30)
+FULL = Size(200, 50_000, 0.25, 120, 12_000, 10)
+SMALL = Size(8, 12_000, 0.1, 6, 6000, 2)
 
-PIPELINES = {"stock": "stock SDK", "queue": "truespan", "journal": "truespan, journal on"}
+PIPELINES = {"stock": "stock SDK", "journal": "truespan", "queue": "truespan, journal=False"}
 _PATIENCE = 600
-_BATCHES_A_ROUND = 2
-_OF_A_BATCHED_SPAN = "/ an SDK span, batched and discarded"
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["benchmarks.fault_victims"])
 
@@ -61,11 +51,15 @@ def _play(role, *arguments):
 class Victim:
     def __init__(self, role, pipeline, folder, endpoint, *arguments, environment=()):
         self.name = folder.name
-        self.journal = folder / "journal"
+        self.journal = folder / f"truespan-{os.geteuid()}"
         self.pipe, theirs = _forks.Pipe()
         folder.mkdir()
-        variables = {"OTEL_SERVICE_NAME": self.name, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}
-        given = role, pipeline, self.journal, {**variables, **dict(environment)}, theirs, *arguments
+        variables = {
+            "OTEL_SERVICE_NAME": self.name,
+            "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
+            "TMPDIR": str(folder),
+        }
+        given = role, pipeline, {**variables, **dict(environment)}, theirs, *arguments
         self.process = _forks.Process(target=_play, args=given, daemon=True)
         self.process.start()
         theirs.close()
@@ -116,7 +110,7 @@ def recovered(journal):
             *(span["spanId"], span.get("parentSpanId", ""), span["name"]),
             *(span["attributes"].get("truespan.outcome"), span["status"].get("code") == 2),
         )
-        for span in spans_in_file(output)
+        for span in (spans_in_file(output) if output.exists() else ())
     ]
 
 
@@ -240,86 +234,7 @@ def outage(size, folder, seed):
     return f"the receiver down for {size.outage_seconds} s, {size.outage_spans:,} spans", table, promises
 
 
-def cost(size, folder, seed):
-    """CPU time, the median of many short rounds that take turns. Forgetting and tidying are included."""
-    attributes = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": "search",
-        "gen_ai.tool.call.id": "call_4f9c2b7a1d3e",
-        "gen_ai.agent.name": "researcher",
-        "truespan.kind": "tool",
-    }
-
-    class Unsent(Journal):
-        """It stores each end, as it would for one exporter, whose own cost stays out of the figure."""
-
-        def on_end(self, span, acknowledgers=0):
-            super().on_end(span, 1)
-
-    journal, journalled = Unsent(str(folder), list), Delivery({})
-    journalled.use_journal(journal)
-    batches = BatchSpanProcessor(FunctionExporter(lambda spans: None))
-
-    def provider_with(*processors):
-        provider = TracerProvider(shutdown_on_exit=False)
-        for processor in processors:
-            provider.add_span_processor(processor)
-        return provider
-
-    providers = {
-        "stock": provider_with(batches),
-        "alone": provider_with(),
-        "off": provider_with(DelegationSpanProcessor(Delivery({}))),
-        "on": provider_with(DelegationSpanProcessor(journalled)),
-    }
-
-    def in_a_block(tracer):
-        with tracer.start_as_current_span("execute_tool search", attributes=attributes) as span:
-            return span
-
-    def barest(tracer):
-        span = tracer.start_span("work")
-        span.end()
-        return span
-
-    def microseconds(make, scope, name):
-        tracer, began = providers[name].get_tracer(scope), time.process_time()
-        for _ in range(_BATCHES_A_ROUND):
-            span_ids = [make(tracer).context.span_id for _ in range(BATCH)]
-            if name == "on":
-                journal.settle(span_ids)
-            elif name == "stock":
-                batches.force_flush()
-        if name == "on":
-            journal._log.tend()
-        return (time.process_time() - began) / (_BATCHES_A_ROUND * BATCH) * 1e6
-
-    table = {}
-    # In any scope but ours, those attributes make the span an observed step, which the processor copies.
-    for label, make, scope in (
-        ("with-block, 5 attributes", in_a_block, "truespan"),
-        ("start and end alone", barest, "benchmark"),
-        ("another library's step", in_a_block, "benchmark"),
-    ):
-        rounds = [
-            {name: microseconds(make, scope, name) for name in providers} for _ in range(size.cost_rounds)
-        ]
-        table[label] = {
-            "the journal adds, µs": round(median(each["on"] - each["off"] for each in rounds), 1),
-            **{
-                row: round(median((each["on"] - each["off"]) / each[name] for each in rounds), 2)
-                for row, name in ((_OF_A_BATCHED_SPAN, "stock"), ("/ an SDK span with no processor", "alone"))
-            },
-        }
-    journal.close()
-    batches.shutdown()
-    if size is SMALL:  # CI's form: other work on the machine moves this ratio by more than its margin
-        return "the journal's cost", table, {}
-    is_kept = table["with-block, 5 attributes"][_OF_A_BATCHED_SPAN] <= 1
-    return "the journal's cost", table, {"at most one batched SDK span's cost, in a with-block": is_kept}
-
-
-PARTS = {part.__name__: part for part in (kills, burst, outage, cost)}
+PARTS = {part.__name__: part for part in (kills, burst, outage)}
 
 
 def main():

@@ -7,8 +7,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import StatusCode
 
-from truespan import DelegationSpanProcessor
-from truespan.export.journal.journal import Journal
+from truespan.export.journal.directory import Directory
+from truespan.repair.processor import attach
 from truespan.setup.delivery import Delivery
 
 
@@ -36,11 +36,12 @@ class Endpoint(SpanExporter):
 @contextlib.contextmanager
 def delivering(*exporters, journal=None, **options):
     """Yields a tracer and the pipeline."""
-    delivery = Delivery({f"endpoint {number}": each for number, each in enumerate(exporters, 1)})
-    if journal is not None:
-        delivery.use_journal(Journal(str(journal), delivery.senders))
+    delivery = Delivery()
+    named = {f"endpoint {number}": each for number, each in enumerate(exporters, 1)}
+    delivery.send_to(named, None, journal and Directory(str(journal)))
     provider = TracerProvider(shutdown_on_exit=False, **options)
-    provider.add_span_processor(DelegationSpanProcessor(delivery))
+    provider.add_span_processor(delivery)
+    attach(provider)
     try:
         yield provider.get_tracer("application"), delivery
     finally:

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from truespan.export import queue, sender
+from truespan.export.journal import log
 
 from ..support.traces import wait_until
 from .delivered import Endpoint, burst, delivering
@@ -90,15 +91,32 @@ def test_without_the_journal_a_short_outage_loses_nothing():
     assert endpoint.names == names
 
 
-def test_a_span_is_forgotten_only_when_every_destination_has_it(tmp_path):
-    up, down, later = Endpoint(), Endpoint(), Endpoint()
+def test_a_span_is_kept_for_the_destination_that_lacks_it_and_the_other_gets_it_once(tmp_path, monkeypatch):
+    up, down = Endpoint(), Endpoint()
     down.accepts = lambda spans: False
-    with delivering(up, down, journal=tmp_path) as (tracer, _):
+    with delivering(up, down, journal=tmp_path) as (tracer, pipeline):
         names, _ = burst(tracer, 10)
-    with delivering(later, journal=tmp_path):
-        pass
+        pipeline.force_flush()
+        monkeypatch.setattr(log.Log, "_is_worth_rewriting", lambda _: True)
+        pipeline.journal._beat()
+    for is_back in (False, True):
+        down.accepts = lambda spans, is_back=is_back: is_back
+        with delivering(up, down, journal=tmp_path):
+            pass
 
-    assert up.names == later.names == names
+    assert up.names == down.names == names and not list(tmp_path.iterdir())
+
+
+def test_a_recovery_that_reaches_one_destination_of_two_does_not_repeat_itself(tmp_path):
+    up, down = Endpoint(), Endpoint()
+    down.accepts = lambda spans: False
+    with delivering(down, journal=tmp_path) as (tracer, _):
+        names, _ = burst(tracer, 10)
+    for _ in range(2):
+        with delivering(up, down, journal=tmp_path):
+            pass
+
+    assert up.names == names
 
 
 def test_an_exporter_that_hides_its_reply_is_offered_the_same_batch_again():
@@ -140,18 +158,6 @@ def test_the_batch_size_bounds_every_request_also_from_the_backlog_and_a_recover
         assert pipeline.force_flush() is True
 
     assert max(sizes) == 7 and len(endpoint.spans) == 400
-
-
-def test_new_destinations_leave_each_span_in_the_journal_until_its_own_have_it(tmp_path):
-    up, down, second, later = Endpoint(), Endpoint(), Endpoint(), Endpoint()
-    down.accepts = lambda spans: False
-    with delivering(up, down, journal=tmp_path) as (tracer, pipeline), tracer.start_as_current_span("open"):
-        tracer.start_span("before").end()
-        pipeline.send_to({"second": second})
-    with delivering(later, journal=tmp_path):
-        pass
-
-    assert (up.names, second.names, later.names) == (["before"], ["open"], ["before"])
 
 
 def test_an_exporter_that_raises_has_refused(caplog):

@@ -254,6 +254,17 @@ def test_a_process_offers_a_refused_journal_only_once(serve, unsent, caplog):
     assert sizes == [8] and "HTTP 403" in message and len(list(unsent.iterdir())) == 1
 
 
+@pytest.mark.parametrize("code", [301, 302])
+def test_a_redirect_is_reported_with_its_new_address(serve, code, caplog):
+    endpoint, _ = serve(("http/protobuf", lambda _: (code, {"Location": "/moved/v1/traces"}, b"")))
+    with delivering(otlp_exporter(endpoint)) as (tracer, pipeline):
+        burst(tracer, 8)
+        assert pipeline.force_flush() is False
+
+    (message,) = losses(caplog)
+    assert f"HTTP {code}: redirected to {endpoint}/moved/v1/traces" in message
+
+
 def test_a_credential_providers_session_is_the_one_that_sends(receiver, tmp_path, monkeypatch):
     (tmp_path / "vault.py").write_text(
         "import requests\nsent = []\n"

@@ -45,7 +45,8 @@ SPOILERS = {
 
 
 @pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
-def test_a_bad_span_is_trimmed_and_its_batch_arrives(receiver, tmp_path, spoil):
+def test_a_bad_span_is_trimmed_and_its_batch_arrives(receiver, tmp_path, monkeypatch, spoil):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")
     receiver.respond = lambda body: 413 if len(body) > 10**6 else 200
     exporter = otlp_exporter(receiver.endpoint)
     with delivering(exporter, journal=tmp_path, span_limits=NO_LIMITS) as (tracer, pipeline):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 from ..support.processes import script, spans_in_file
 
@@ -72,6 +73,18 @@ def started(source, cwd, *, env=(), first="", launcher=()):
             yield process
         finally:
             process.kill()
+
+
+def receiver_env(receiver):
+    return {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint}
+
+
+def default_directory():
+    return Path(os.environ["TMPDIR"], f"truespan-{os.geteuid()}")
+
+
+def default_journals():
+    return sorted(default_directory().glob("*"))
 
 
 def by_name(path):

@@ -6,22 +6,32 @@ import time
 
 import pytest
 
-from truespan.setup import exits
+from truespan.setup import sigterm
 
 from ..support.processes import python
-from .apps import KILLED, by_name, cut_off_as, outcomes, run, started
+from ..support.traces import wait_until
+from .apps import (
+    KILLED,
+    NO_TIMER,
+    by_name,
+    cut_off_as,
+    default_journals,
+    outcomes,
+    receiver_env,
+    run,
+    started,
+)
 
 PIPELINES = {
-    "configure": "truespan.configure(output='out.jsonl', journal='j', **options)",
-    "instrument": "own_pipeline(); truespan.instrument(journal='j', **options)",
-    "no-sdk-hook": "own_pipeline(shutdown_on_exit=False); truespan.instrument(journal='j', **options)",
+    "configure": "truespan.configure(output='out.jsonl', journal='j')",
+    "instrument": "own_pipeline(); truespan.instrument(journal='j')",
+    "no-sdk-hook": "own_pipeline(shutdown_on_exit=False); truespan.instrument(journal='j')",
 }
 IN_A_THREAD = """
 arrived = threading.Event()
 threading.Thread(target=work, args=(lambda: (arrived.set(), time.sleep(100)),), daemon=True).start()
 arrived.wait()
 """
-SIGTERM = "options = dict(handle_sigterm=True)\n"
 
 
 @pytest.mark.parametrize("pipeline", PIPELINES)
@@ -30,12 +40,13 @@ SIGTERM = "options = dict(handle_sigterm=True)\n"
     [
         ("", 0, "unknown"),
         ("sys.exit(3)", 3, "unknown"),
+        ("os._exit(0)", 0, "unknown"),
         ("raise ValueError('bad plan')", 1, "error"),
         ("raise KeyboardInterrupt", -signal.SIGINT, "cancelled"),
     ],
 )
 def test_an_exit_ends_and_exports_what_is_open(tmp_path, pipeline, ending, code, outcome):
-    result = run(f"options = {{}}\n{PIPELINES[pipeline]}\n{IN_A_THREAD}\n{ending}", tmp_path, check=code)
+    result = run(f"{PIPELINES[pipeline]}\n{IN_A_THREAD}\n{ending}", tmp_path, check=code)
 
     assert outcomes(tmp_path / "out.jsonl") == cut_off_as(f"{outcome}/shutdown")
     assert not list((tmp_path / "j").iterdir())
@@ -46,56 +57,142 @@ def test_an_exit_ends_and_exports_what_is_open(tmp_path, pipeline, ending, code,
 
 @pytest.mark.parametrize("pipeline", ["configure", "instrument"])
 def test_sigterm_exports_the_hung_run_and_still_kills(tmp_path, pipeline):
-    with started(f"{SIGTERM}{PIPELINES[pipeline]}\nwork(hang)", tmp_path) as process:
+    with started(f"{PIPELINES[pipeline]}\nwork(hang)", tmp_path) as process:
         process.terminate()
         assert process.wait(30) == -signal.SIGTERM
 
     assert outcomes(tmp_path / "out.jsonl") == cut_off_as("cancelled/shutdown")
 
 
-def test_sigterm_is_left_alone_unless_asked_for(tmp_path):
-    run(
-        """
-        truespan.configure(output="out.jsonl", journal="j")
-        assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        truespan.instrument(handle_sigterm=True)
-        truespan.instrument()
-        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
-        truespan.uninstrument()
-        assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        truespan.instrument(handle_sigterm=True)
-        assert signal.getsignal(signal.SIGTERM) == signal.SIG_IGN
-        """,
-        tmp_path,
-    )
-
-
-def test_asking_for_sigterm_from_another_thread_is_a_warning(tmp_path):
+def test_the_application_sees_only_its_own_handlers(tmp_path):
     source = """
-        thread = threading.Thread(target=truespan.configure, kwargs=dict(handle_sigterm=True))
+        from signal import SIG_DFL, SIG_IGN, SIGTERM, getsignal, signal
+        truespan.configure(output="out.jsonl")
+        assert getsignal(SIGTERM) is SIG_DFL and signal(SIGTERM, print) is SIG_DFL
+        assert getsignal(SIGTERM) is print and signal(SIGTERM, SIG_IGN) is print
+        os.kill(os.getpid(), SIGTERM)
+        signal(SIGTERM, print)
+        truespan.uninstrument()
+        assert getsignal(SIGTERM) is print
+    """
+    run(source, tmp_path)
+
+
+@pytest.mark.parametrize("undo", ["truespan.instrument(handle_sigterm=False)", "truespan.uninstrument()"])
+def test_sigterm_can_be_left_alone(tmp_path, undo):
+    source = f"{PIPELINES['configure']}\n{undo}\nwork(lambda: signal.raise_signal(signal.SIGTERM))"
+    run(source, tmp_path, check=-signal.SIGTERM)
+
+    assert outcomes(tmp_path / "out.jsonl") == {}
+
+
+def test_a_set_up_off_the_main_thread_is_silent_and_hears_of_later_handlers(tmp_path):
+    source = """
+        thread = threading.Thread(target=truespan.configure, kwargs=dict(output="out.jsonl"))
         thread.start()
         thread.join()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        work(lambda: signal.raise_signal(signal.SIGTERM))
     """
 
-    assert "only from the main thread" in run(source, tmp_path).stderr
+    assert run(source, tmp_path, check=-signal.SIGTERM).stderr == ""
+    assert outcomes(tmp_path / "out.jsonl") == cut_off_as("cancelled/shutdown")
 
 
-def test_the_applications_handler_keeps_its_exit_status(tmp_path):
-    handler = "signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))\n"
-    source = f"{handler}{SIGTERM}{PIPELINES['configure']}\n{IN_A_THREAD}\nhang()"
+HANDLERS = {
+    "exits": ("sys.exit(7)", 7),
+    "leaves at once": ("os._exit(7)", 7),
+    "raises it again": ("(signal.signal(15, signal.SIG_DFL), os.kill(os.getpid(), 15))", -signal.SIGTERM),
+}
+
+
+@pytest.mark.parametrize("is_set_first", [True, False])
+@pytest.mark.parametrize(("action", "code"), HANDLERS.values(), ids=HANDLERS)
+def test_the_applications_handler_keeps_its_exit_status(tmp_path, is_set_first, action, code):
+    lines = [f"signal.signal(signal.SIGTERM, lambda *_: {action})", PIPELINES["configure"]]
+    source = "\n".join([*(lines if is_set_first else lines[::-1]), IN_A_THREAD, "hang()"])
     with started(source, tmp_path) as process:
         process.terminate()
-        assert process.wait(30) == 7
+        assert (process.wait(30), process.stderr.read()) == (code, "")
 
     assert outcomes(tmp_path / "out.jsonl") == cut_off_as("cancelled/shutdown")
+
+
+@pytest.mark.parametrize("before", [True, False])
+def test_an_event_loops_handler_drains_and_a_kill_after_that_loses_nothing(tmp_path, before):
+    source = f"""
+        import asyncio
+        async def main():
+            stop = asyncio.Event()
+            {before} and truespan.configure(output="out.jsonl", journal=False)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+            {before} or truespan.configure(output="out.jsonl", journal=False)
+            with truespan.run("drained"):
+                ready()
+                await stop.wait()
+            await asyncio.sleep(100)
+        asyncio.run(main())
+    """
+    with started(source, tmp_path) as process:
+        process.terminate()
+        wait_until(lambda: (tmp_path / "out.jsonl").read_bytes().endswith(b"\n"))
+
+    assert outcomes(tmp_path / "out.jsonl") == {"invoke_agent drained": "success"}
+
+
+def test_a_second_sigterm_does_not_cut_the_export_short(tmp_path, receiver):
+    with started("truespan.configure(); work(hang)", tmp_path, env=receiver_env(receiver)) as process:
+        receiver.respond = lambda body: process.terminate() or time.sleep(0.3) or 200
+        process.terminate()
+        assert process.wait(30) == -signal.SIGTERM
+
+    assert len(receiver.spans) == 6 and not default_journals()
+
+
+def test_an_abort_is_not_delayed_and_comes_back_as_a_death(tmp_path):
+    run("truespan.configure(output='out.jsonl'); work(lambda: os._exit(1))", tmp_path, check=1)
+    run("truespan.configure(output='out.jsonl')", tmp_path)
+
+    assert outcomes(tmp_path / "out.jsonl") == KILLED
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_pool_that_is_terminated_or_recycled_exports_every_job(tmp_path, method):
+    (tmp_path / "app.py").write_text(f"""
+import multiprocessing, truespan
+truespan.configure(output="out.jsonl")
+def job(number):
+    with truespan.tool(str(number)):
+        pass
+if __name__ == "__main__":
+    with multiprocessing.get_context("{method}").Pool(1, maxtasksperchild=2) as pool:
+        pool.map(job, range(3), 1)
+""")
+    result = python("app.py", cwd=tmp_path, env=NO_TIMER, check=0)
+
+    assert outcomes(tmp_path / "out.jsonl") == {f"execute_tool {number}": "success" for number in range(3)}
+    assert result.stderr == ""
+
+
+def test_a_child_that_is_terminated_as_it_starts_dies(tmp_path):
+    source = """
+        truespan.configure(output="out.jsonl")
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                time.sleep(20)
+                os._exit(0)
+            os.kill(child, signal.SIGTERM)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGTERM
+    """
+
+    assert run(source, tmp_path).stderr == ""
 
 
 def test_a_run_that_the_application_lets_finish_after_sigterm_is_a_success(tmp_path):
     source = f"""
 stopping = []
 signal.signal(signal.SIGTERM, lambda *_: stopping.append(1))
-{SIGTERM}{PIPELINES["configure"]}
+{PIPELINES["configure"]}
 def finish():
     ready()
     while not stopping:
@@ -113,9 +210,7 @@ def test_a_hung_endpoint_cannot_hold_up_sigterm(tmp_path, receiver):
     receiver.respond = lambda body: time.sleep(60) or 503
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint, "OTEL_EXPORTER_OTLP_TIMEOUT": "100"}
     source = """
-        from truespan.setup import exits
-        exits.SIGTERM_SECONDS = 1
-        truespan.configure(handle_sigterm=True, journal="j")
+        truespan.configure(journal="j")
         work(hang)
     """
     with started(source, tmp_path, env=env) as process:
@@ -128,7 +223,7 @@ def test_a_hung_endpoint_cannot_hold_up_sigterm(tmp_path, receiver):
 
 def test_sigterm_that_lands_inside_our_own_lock_loses_nothing(tmp_path):
     source = """
-        truespan.configure(output="out.jsonl", journal="j", handle_sigterm=True)
+        truespan.configure(output="out.jsonl", journal="j")
         write = os.pwrite
         def write_and_be_signalled(file, line, offset):
             if b"crawl" in line and b'["S"' in line:
@@ -146,7 +241,6 @@ def test_sigterm_that_lands_inside_our_own_lock_loses_nothing(tmp_path):
 @pytest.mark.parametrize("pipeline", ["configure", "instrument"])
 def test_a_forked_child_neither_ends_nor_exports_its_parents_spans(tmp_path, pipeline):
     source = f"""
-options = {{}}
 {PIPELINES[pipeline]}
 def fork():
     if os.fork() == 0:
@@ -233,7 +327,7 @@ def test_a_living_child_does_not_shield_its_dead_parents_journal(tmp_path):
 
 
 def test_the_modules_that_sigterm_waits_for_exist():
-    for prefix in exits._UNSAFE_MODULES:
+    for prefix in sigterm._UNSAFE_MODULES:
         assert importlib.import_module(prefix.rstrip(".")).__name__ == prefix.rstrip(".")
 
 
@@ -270,7 +364,7 @@ GEVENT = "from gevent import monkey; monkey.patch_all()\n"
 def test_under_gevent_sigterm_exports_and_raises_nothing(tmp_path, handler, code):
     source = f"""
 signal.signal(signal.SIGTERM, {handler})
-{SIGTERM}{PIPELINES["configure"]}
+{PIPELINES["configure"]}
 import gevent
 gevent.spawn(work, lambda: (gevent.get_hub().loop.run_callback(ready), time.sleep(100)))
 time.sleep(100)

@@ -31,6 +31,12 @@ def test_with_no_destination_traces_are_printed_with_one_hint():
     assert result.stderr.count("execute_tool search  error") == 2
 
 
+def test_a_new_file_is_private(tmp_path):
+    run("os.umask(0); truespan.configure(output='out.jsonl')", tmp_path)
+
+    assert (tmp_path / "out.jsonl").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_file_is_appended_to_and_a_cut_off_line_costs_nothing_more(tmp_path):
     path = tmp_path / "traces.jsonl"
     path.write_text('{"resourceSp')
@@ -188,6 +194,55 @@ def test_instrument_without_an_sdk_warns_once_and_says_what_to_do():
     result = script(f"import truespan\ntruespan.instrument()\ntruespan.instrument()\n{WORK}")
 
     assert result.stderr.count("Call truespan.configure()") == 1
+
+
+THEIR_TOOL = """
+attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.result": '{"isError": true}'}
+tracer.start_span("lookup", attributes=attributes).end()
+"""
+ORDERS = [
+    "truespan.instrument(); own_pipeline()",
+    "own_pipeline(); truespan.configure()",
+    "truespan.instrument(); own_pipeline(); truespan.configure(); truespan.instrument()",
+    "truespan.instrument(); truespan.configure(output='out.jsonl')",
+]
+
+
+@pytest.mark.parametrize("set_up", ORDERS)
+def test_any_order_of_set_up_gives_true_spans_in_silence(tmp_path, set_up):
+    result = run(f"{set_up}\n{THEIR_TOOL}\ntracer.start_span('open')", tmp_path)
+
+    assert outcomes(tmp_path / "out.jsonl") == {"lookup": "error", "open": "unknown/shutdown"}
+    assert result.stderr == ""
+
+
+def test_an_endpoint_that_the_application_already_sends_to_gets_each_span_once(tmp_path, receiver):
+    source = """
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        own_pipeline()
+        trace.get_tracer_provider().add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        truespan.configure(output="ours.jsonl")
+        tracer.start_span("work").end()
+    """
+    run(source, tmp_path, env={"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.endpoint})
+
+    assert [span.name for span in receiver.spans] == list(outcomes(tmp_path / "ours.jsonl")) == ["work"]
+
+
+def test_a_configuration_file_is_not_ignored_in_silence():
+    assert "does not read OTEL_CONFIG_FILE" in configured(env={"OTEL_CONFIG_FILE": "otel.yaml"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({}, "password=***"), ({"scrub": False}, "password=hunter22")]
+)
+def test_masking_is_on_unless_it_is_switched_off(traces, options, reason):
+    truespan.instrument(**options)
+    with truespan.tool("search") as call:
+        call.fail("password=hunter22")
+
+    assert traces.one("search").status.description == reason
 
 
 def test_a_misspelt_option_is_refused():

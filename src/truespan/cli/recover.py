@@ -5,25 +5,40 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from ..console.printer import TreePrinter, ends_its_trace
 from ..export.sender import Sender
+from ..setup import journalling
+from ..setup.exporters import has_otlp_endpoint
 from . import output
 from .errors import BAD_INPUT, FAILED, CommandError, complain, raise_if_unprinted
 from .screen import Screen
 
+if TYPE_CHECKING:
+    from ..export.journal.directory import Directory
+
 
 def add_directory(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", metavar="DIR", help="the journal's directory, as in TRUESPAN_JOURNAL")
+    parser.add_argument(
+        "directory", metavar="DIR", nargs="?", help="the default is TRUESPAN_JOURNAL, or configure()'s own"
+    )
 
 
-def files_in(directory: str) -> list[str]:
+def journal_in(arguments: argparse.Namespace, key: str = "") -> tuple[Directory, list[str]]:
+    """The directory and its files. `key` selects among those of the default directory."""
     if os.name != "posix":
         raise CommandError("the journal needs POSIX file locks, which this system lacks")
+    from ..export.journal.directory import Directory
+
+    path = arguments.directory or journalling.chosen_path(None)
+    directory = Directory(os.path.expanduser(path)) if path else Directory.default(key)
     try:
-        return sorted(os.listdir(directory))
+        return directory, directory.names()
     except OSError as error:
-        raise CommandError(f"cannot read the journal directory {directory}: {error.strerror}") from None
+        if directory.is_default and isinstance(error, FileNotFoundError):
+            return directory, []
+        raise CommandError(f"cannot read the journal directory {directory.path}: {error.strerror}") from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +50,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    directory = arguments.directory
-    files_in(directory)
-    from ..export.journal.recovery import Recovery, Tally  # it needs POSIX, which `files_in` checks
+    has_endpoint = arguments.endpoint or has_otlp_endpoint()
+    directory, names = journal_in(
+        arguments, journalling.backend_key(arguments.endpoint) if has_endpoint else ""
+    )
+    from ..export.journal.recovery import Recovery, Tally  # it needs POSIX, which `journal_in` checks
 
+    if not names:
+        complain(f"nothing to recover in {directory.path}")
+        return 0
+    if others := sum(directory.key not in name for name in names):
+        complain(
+            f"files for another endpoint or other credentials are left alone: {others}. "
+            f"To send them here too, give {directory.path} as DIR"
+        )
     # What is exported leaves the journal, so an earlier recovery's output must never be overwritten.
     senders = [Sender(each, name) for name, each in output.open_exporters(arguments, append=True).items()]
     recovery = Recovery(directory, complain)
@@ -72,9 +97,9 @@ def run(arguments: argparse.Namespace) -> int:
             said = f" ({sender.outage})" if sender.outage and sender.outage.status else ""
             problems.append(f"the export to {sender.name} failed{said}")
     if tally.is_incomplete:
-        problems.append(f"{directory} keeps what was not accepted")
+        problems.append(f"{directory.path} keeps what was not accepted")
     if problems:
         raise CommandError("; ".join(problems), FAILED)
     if not found and not tally.unreadable_files:
-        complain(f"nothing to recover in {directory}")
+        complain(f"nothing to recover in {directory.path}")
     return BAD_INPUT if tally.unreadable_files else 0

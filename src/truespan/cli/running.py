@@ -18,20 +18,20 @@ from ..conventions.span_record import SpanRecord, record_of
 from ..core.text import escaped
 from ..export.journal.reading import NewerFormatError, above
 from .errors import BAD_INPUT, complain, raise_if_unprinted
-from .recover import add_directory, files_in
+from .recover import add_directory, journal_in
 from .screen import Screen
 
 add_arguments = add_directory
 
 
 def run(arguments: argparse.Namespace) -> int:
-    directory = arguments.directory
-    names = files_in(directory)
-    from ..export.journal import live_journal, locks  # they need POSIX, which `files_in` checks
+    directory, names = journal_in(arguments)
+    from ..export.journal import live_journal, locks  # they need POSIX, which `journal_in` checks
+    from ..export.journal.directory import pid_in
 
     screen, processes, spans_shown, unreadable = Screen(sys.stdout), 0, 0, 0
     for name in (name for name in names if name.endswith(locks.SUFFIX)):
-        path = os.path.join(directory, name)
+        path = os.path.join(directory.path, name)
         try:
             spans = live_journal.open_spans(path)
         except (NewerFormatError, OSError) as error:
@@ -43,10 +43,10 @@ def run(arguments: argparse.Namespace) -> int:
         processes += spans is not None
         if spans:
             spans_shown += len(spans)
-            _print_process(live_journal.pid_in(name), spans, screen)
+            _print_process(pid_in(name), spans, screen)
     raise_if_unprinted(screen)
     if not spans_shown and not unreadable:
-        complain(f"nothing is running; live processes with a journal in {directory}: {processes}")
+        complain(f"nothing is running; live processes with a journal in {directory.path}: {processes}")
     return BAD_INPUT if unreadable else 0
 
 

@@ -38,6 +38,10 @@ class FileExporter(SpanExporter):
         # A line that was cut off, by a crash or a full disk, must not swallow the next one.
         self._mid_line = append and not self._is_stdout and _ends_mid_line(path)
 
+    @property
+    def is_terminal(self) -> bool:
+        return self._is_stdout or self._file.isatty()
+
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         data = b"\n" * self._mid_line + request_line(spans)
         try:

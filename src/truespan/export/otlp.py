@@ -17,7 +17,9 @@ from .replies import Meaning, Reply
 
 Hear = Callable[[Reply], None]
 
-_CREDENTIAL_VARIABLES = (
+# Older exporters follow redirects. After any but these they would send a GET, and take its 200 for success.
+_REDIRECTS_WITH_BODY = ("HTTP 307", "HTTP 308")
+CREDENTIAL_VARIABLES = (
     "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER",
     "OTEL_PYTHON_EXPORTER_OTLP_HTTP_TRACES_CREDENTIAL_PROVIDER",
 )
@@ -58,8 +60,9 @@ class OtlpExporter(SpanExporter):
         """
         self._reply = reply
         may_retry = reply.meaning is Meaning.LATER and reply.delay is None
-        if reply.meaning is not Meaning.ACCEPTED and not may_retry and not reply.status.startswith("HTTP 3"):
-            raise _RefusedError(str(reply))  # but a redirect is the exporter's to follow
+        may_follow = reply.status in _REDIRECTS_WITH_BODY
+        if reply.meaning is not Meaning.ACCEPTED and not may_retry and not may_follow:
+            raise _RefusedError(str(reply))
 
 
 def over_http(endpoint: str | None, hear: Hear) -> SpanExporter:
@@ -74,7 +77,7 @@ def _session() -> Any:
     """An exporter that is given a session no longer asks the credential provider for one."""
     import requests
 
-    name = next(filter(None, map(os.environ.get, _CREDENTIAL_VARIABLES)), None)
+    name = next(filter(None, map(os.environ.get, CREDENTIAL_VARIABLES)), None)
     if name is None:
         return requests.Session()
     for entry_point in entry_points(group="opentelemetry_otlp_credential_provider", name=name):

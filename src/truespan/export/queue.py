@@ -135,7 +135,9 @@ class ExportQueue:
         if self.journal is not None and kept:
             guard.logger.warning(
                 "truespan: %d spans did not reach %s; the journal in %s keeps them for recovery",
-                *(kept, self.sender.name, self.journal.directory),
+                kept,
+                self.sender.name,
+                self.journal.directory.path,
             )
         self._log_losses(at_once=True)
         self.sender.shutdown()
@@ -223,7 +225,7 @@ class ExportQueue:
     def _accepted(self, span_ids: list[int]) -> None:
         self._in_flight -= len(span_ids)
         if self.journal is not None:
-            self.journal.settle(span_ids)
+            self.journal.settle(self.sender.name, span_ids)
 
     def _keep(self, spans: list[ReadableSpan], is_retry: bool) -> None:
         if self._failed:

@@ -16,6 +16,7 @@ import time
 from datetime import timezone
 from enum import Enum, auto
 from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
 from ..core.text import escaped, redacted
 
@@ -71,6 +72,8 @@ def of_http(response: Any) -> Reply:
     if "protobuf" in response.headers.get("Content-Type", ""):
         with contextlib.suppress(DecodeError):
             message = Status.FromString(body).message
+    if response.is_redirect:
+        message = f"redirected to {urljoin(response.url, response.headers['Location'])}"
     if code in _HTTP_LATER:
         return Reply(Meaning.LATER, status, message, _retry_after(response.headers.get("Retry-After", "")))
     return Reply(Meaning.TOO_LARGE if code == 413 else Meaning.FINAL, status, message)

@@ -101,10 +101,10 @@ class Sender:
             left = Undelivered(more.later, left.refused + more.refused, left.losses + more.losses)
         return left
 
-    def wait(self, is_done: Callable[[float], bool], since: float) -> None:
-        """Wait for the last sends. `is_done(seconds)` blocks for at most that long."""
+    def wait(self, is_done: Callable[[float], bool], since: float, until: float) -> None:
+        """Wait for the last sends, as long as they make progress. `is_done(seconds)` blocks that long."""
         while True:
-            limit = min(max(self.accepted_at, since) + PATIENCE_SECONDS, since + MAX_SHUTDOWN_SECONDS)
+            limit = min(max(self.accepted_at, since) + PATIENCE_SECONDS, until)
             if (seconds := limit - time.monotonic()) <= 0 or is_done(seconds):
                 return
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from opentelemetry import trace
+
 from ..core.forks import after_fork
+from ..runtime.tracker import live
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics import MeterProvider
@@ -24,17 +25,17 @@ class Installation:
         self.side_journal: tuple[Journal, TracerProvider] | None = None
         # The one that `configure()` built.
         self.meter_provider: MeterProvider | None = None
-        # The handler that ours replaced.
-        self.previous_sigterm: Callable[[int, FrameType | None], object] | int | None = None
-        self.has_exit_hook = self.follows_multiprocessing = False
+        # Whether `instrument()` has been called, and no SDK provider is set yet.
+        self.awaits_provider = False
         self._reset()
         after_fork(self._reset)
 
     def _reset(self) -> None:
         self.lock = threading.RLock()
-        self.got_sigterm = False
-        # `multiprocessing`'s record of our exit hook in this process.
-        self.finalizer: Any = None
 
 
 installation = Installation()
+
+
+def current_provider() -> trace.TracerProvider:
+    return live.writer.provider or trace.get_tracer_provider()

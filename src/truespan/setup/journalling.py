@@ -1,47 +1,84 @@
-"""Puts the journal into the pipeline that `configure()` built, or beside someone else's."""
+"""Chooses the journal's directory, and puts a journal beside a pipeline that is not `configure()`'s."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_NAMESPACE, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SynchronousMultiSpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from ..core import guard, settings
+from ..export.sender import FunctionExporter, Sender
 from ..repair.processor import downstream_of
 from ..spans import sdk
-from . import processors
+from .delivery import delivery_of
+from .exporters import backend_identity
 from .installation import installation
 
 if TYPE_CHECKING:
-    from ..export.sender import Sender
+    from ..export.journal.directory import Directory
+
+
+def chosen_path(option: Any) -> str | None:
+    """What `journal=` or else the variable says. Empty is off, and None leaves it to the default."""
+    if option is None:
+        option = os.environ.get("TRUESPAN_JOURNAL")
+    return None if option is None else os.fspath(option or "").strip()
+
+
+def directory_for(option: Any, default_key: str | None) -> Directory | None:
+    """With no `default_key`, there is a journal only if one was asked for."""
+    path = chosen_path(option)
+    if path == "" or settings.sdk_is_disabled():
+        return None
+    if os.name != "posix":
+        if path:
+            guard.warn_once("truespan: the journal needs POSIX file locks, so it is off on this system")
+        return None
+    from ..export.journal.directory import Directory
+
+    if path is not None:
+        return Directory(os.path.abspath(os.path.expanduser(path)))
+    return None if default_key is None else Directory.default(default_key)
+
+
+def backend_key(endpoint: str | None = None) -> str:
+    """The first part of a key, which `truespan recover` can work out without knowing the service."""
+    return _digest(backend_identity(endpoint))
+
+
+def key_of(resource: Resource, output: str | os.PathLike[str] | None) -> str:
+    """Processes recover each other's spans from the default directory only if their keys are equal."""
+    service = [resource.attributes.get(name) for name in (SERVICE_NAMESPACE, SERVICE_NAME)]
+    return backend_key() + _digest([*service, output and os.path.realpath(output)])
+
+
+def _digest(identity: object) -> str:
+    return "-" + hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
 
 
 def set_up(provider: TracerProvider) -> None:
-    """Follow the settings. Doing so twice is harmless."""
-    directory = _directory()
-    if directory is None:
-        return
-    from ..export.journal.journal import Journal
+    """Follow the settings, if they say anything of the journal. Doing so twice is harmless."""
+    directory, delivery = directory_for(settings.current.journal, None), delivery_of(provider)
+    if delivery is not None:
+        remove()
+        if chosen_path(settings.current.journal) is not None:
+            delivery.use_journal(directory)
+    elif (side := installation.side_journal) is None or (side[0].directory, side[1]) != (directory, provider):
+        remove()
+        if directory is not None:
+            from ..export.journal.journal import Journal
 
-    side = installation.side_journal
-    if (delivery := processors.delivery_of(provider)) is not None:
-        remove()
-        if (old := delivery.journal) is None or old.directory != directory:
-            delivery.use_journal(Journal(directory, delivery.senders))
-            if old is not None:
-                old.shutdown()
-    elif side is None or side[0].directory != directory or side[1] is not provider:
-        remove()
-        journal = Journal(directory, partial(_senders_into, provider))
-        installation.side_journal = journal, provider
-        provider.add_span_processor(journal)
-        # It must forget a span before an exporter has it, or a kill in between would send that id twice.
-        for processor in (journal, *processors.add_ons_of(provider)):
-            sdk.move_to_front(provider, processor)
+            journal = Journal(directory, partial(_senders_into, provider))
+            installation.side_journal = journal, provider
+            provider.add_span_processor(journal)
+            # It must forget a span before an exporter has it, or a kill in between would send that id twice.
+            sdk.move_to_front(provider, journal)
 
 
 def remove() -> None:
@@ -52,32 +89,21 @@ def remove() -> None:
         journal.shutdown()
 
 
-def _directory() -> str | None:
-    directory = settings.current.journal or os.environ.get("TRUESPAN_JOURNAL", "").strip()
-    if not directory or settings.sdk_is_disabled():
-        return None
-    if os.name != "posix":
-        guard.warn_once("truespan: the journal needs POSIX file locks, so it is off on this system")
-        return None
-    return os.path.abspath(os.path.expanduser(directory))
-
-
 def _senders_into(provider: TracerProvider) -> list[Sender]:
     """Ways into someone else's pipeline, for recovered spans."""
-    from ..export.sender import FunctionExporter, Sender
-
     return [
         Sender(FunctionExporter(partial(_hand_over, each)), f"{type(each).__name__} {id(each):x}")
-        for each in _foreign(sdk.processors_of(provider))
+        for each in foreign_processors(sdk.processors_of(provider))
     ]
 
 
-def _foreign(given: Sequence[Any]) -> Iterator[Any]:
+def foreign_processors(given: Sequence[Any]) -> Iterator[Any]:
+    """The application's own processors, also those that are wrapped in one of ours."""
     for processor in given:
         if (downstream := downstream_of(processor)) is not None:
-            yield from _foreign([downstream])
+            yield from foreign_processors([downstream])
         elif type(processor) is SynchronousMultiSpanProcessor:
-            yield from _foreign(sdk.members_of(processor))
+            yield from foreign_processors(sdk.members_of(processor))
         elif not type(processor).__module__.startswith("truespan."):
             yield processor
 

@@ -14,11 +14,10 @@ from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
 
 from ..core import guard
 from ..core.outcomes import ForcedEnd, Outcome, Verdict
-from ..repair.processor import end_open_spans
+from ..repair.processor import repairer_of
 from ..runtime import ambient
 from ..spans import sdk
-from . import processors
-from .installation import installation
+from .installation import current_provider, installation
 
 _FLUSH_SECONDS = 5.0
 _TIMED_OUT = Verdict(Outcome.CANCELLED, "still running at the deadline", "timeout", ForcedEnd.SHUTDOWN)
@@ -33,9 +32,11 @@ def flush(timeout: float = _FLUSH_SECONDS) -> bool:
     False means that some are still unsent, or that some were dropped since the last flush.
     """
     _check_seconds("timeout", timeout)
-    provider = processors.current_provider()
+    provider = current_provider()
     limit = time.monotonic() + timeout
     results: list[bool] = []
+    if (repairer := repairer_of(provider)) is not None:
+        repairer.release_held()
 
     def flush_one(processor: SpanProcessor) -> None:
         try:
@@ -66,7 +67,7 @@ class Deadline:
         self._margin = min(margin, seconds / 2)
 
     def __enter__(self) -> Deadline:
-        provider = processors.current_provider()
+        provider = current_provider()
         if isinstance(provider, TracerProvider) and _span_collector not in sdk.processors_of(provider):
             provider.add_span_processor(_span_collector)
         spans: weakref.WeakSet[Span] = weakref.WeakSet()
@@ -102,7 +103,8 @@ class Deadline:
 
     def _expire(self, provider: object, spans: weakref.WeakSet[Span]) -> None:
         try:
-            end_open_spans(processors.ours_in(provider), _TIMED_OUT, spans)
+            if (repairer := repairer_of(provider)) is not None:
+                repairer.end_open_spans(_TIMED_OUT, spans)
             flush(self._margin)
         except Exception as error:
             guard.internal_error("deadline", error)

@@ -2,9 +2,11 @@
 
 import errno
 import gc
+import io
 import os
 import shutil
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -14,11 +16,10 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from truespan.cli import main
-from truespan.export.journal import log, records
+from truespan.export.journal import directory, log, records
 from truespan.export.journal.dead_journal import DeadJournal
 from truespan.export.journal.journal import Journal
 from truespan.export.otlp_json import request_line
-from truespan.spans import sdk
 
 from ...setup.apps import KILLED, by_name, outcomes
 from ...support.traces import Traces, wait_until
@@ -29,14 +30,10 @@ FIXTURE = Path(__file__).parent / "fixtures" / "version-1.journal"
 LINES = FIXTURE.read_bytes().splitlines(keepends=True)
 
 
-def unsent_journal(directory):
+def unsent_journal(path):
     """A journal whose one destination settles nothing by itself, and its provider."""
-
-    class Unsent(Journal):
-        def on_end(self, span):
-            super().on_end(span, 1)
-
-    journal, provider = Unsent(str(directory), list), TracerProvider(shutdown_on_exit=False)
+    journal = Journal(directory.Directory(str(path)), list, ["endpoint"])
+    provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(journal)
     return journal, provider
 
@@ -115,7 +112,7 @@ def test_a_damaged_header_costs_no_span(recover):
 def test_no_damage_raises_or_makes_a_success(at, length, noise):
     data = b"".join(LINES)
     damaged = data[:at] + noise + data[at + length :]
-    found_in_file = DeadJournal("file", [line + b"\n" for line in damaged.split(b"\n")])
+    found_in_file = DeadJournal("file", io.BytesIO(damaged + b"\n"))
 
     found = {span.name: span.attributes.get("truespan.outcome") for span in found_in_file.spans()}
     successes = {"execute_tool search", "invoke_agent exported earlier"}
@@ -187,18 +184,23 @@ def test_an_ended_span_comes_back_as_it_was():
     for span in traces.spans:
         origin = records.origin_line(1, (span.resource, span.instrumentation_scope), dict)
         (back,) = DeadJournal(
-            "file", [records.HEADER, origin, records.span_line(records.END, span, 1)]
+            "file", io.BytesIO(records.HEADER + origin + records.span_line(records.END, span, 1))
         ).spans()
         assert request_line([back]) == request_line([span])
 
 
-def test_the_quick_way_to_read_a_span_fits_this_sdk():
-    traces = Traces()
-    with traces.tracer.start_as_current_span("parent"):
-        span = traces.tracer.start_span("child", kind=trace.SpanKind.CLIENT, attributes={"a": 1})
+@pytest.mark.parametrize(("piece", "count"), [(b"\0", 50_000_000), (b"junk\n", 30_000)])
+def test_much_damage_is_read_in_little_memory(piece, count):
+    at, junk = end_of("search"), piece * count
+    file = io.BytesIO(b"".join([*LINES[:at], junk, *LINES[at:]]))
+    tracemalloc.start()
+    try:
+        names = {span.name for span in DeadJournal("file", file).spans()}
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
-    origins = {id(span.instrumentation_scope): (span.resource, 1, None)}
-    assert [*sdk.plain_fields(span, "S", origins)] == records.record_in(records.span_line("S", span, 1))[:11]
+    assert names == KILLED.keys() and peak < max(len(junk) / 2, 200_000)
 
 
 def test_the_file_stays_under_its_cap_with_room_for_failures(tmp_path, monkeypatch, caplog):
@@ -212,13 +214,13 @@ def test_the_file_stays_under_its_cap_with_room_for_failures(tmp_path, monkeypat
             assert sum(path.stat().st_size for path in tmp_path.glob("*.journal")) <= 100_000
 
     (path,) = tmp_path.iterdir()
-    spans = list(DeadJournal("file", path.read_bytes().splitlines(keepends=True)).spans())
+    spans = list(DeadJournal("file", io.BytesIO(path.read_bytes())).spans())
     assert sum(not span.status.is_ok for span in spans) == 20 < len(spans)
     assert caplog.text.count("it has reached its size limit") == 1
 
 
 def test_no_new_file_is_begun_in_a_directory_at_its_cap(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(log, "MAX_DIRECTORY_BYTES", 1000)
+    monkeypatch.setattr(directory, "MAX_BYTES", 1000)
     (tmp_path / "old.journal.damaged").write_bytes(b"x" * 1000)
     endpoint = Endpoint()
     with delivering(endpoint, journal=tmp_path) as (tracer, _):
@@ -239,7 +241,7 @@ def test_rewriting_under_load_keeps_exactly_what_is_not_forgotten(tmp_path, monk
             if number % 50:
                 span.end()
             if number % 25:
-                journal.settle([span.context.span_id])
+                journal.settle("endpoint", [span.context.span_id])
             else:
                 kept.append(span)
 
@@ -249,7 +251,7 @@ def test_rewriting_under_load_keeps_exactly_what_is_not_forgotten(tmp_path, monk
     while any(thread.is_alive() for thread in threads):
         journal._beat()
     (path,) = tmp_path.glob("*.journal")
-    found_in_file = DeadJournal("file", path.read_bytes().splitlines(keepends=True))
+    found_in_file = DeadJournal("file", io.BytesIO(path.read_bytes()))
     journal.close()
 
     found = {s.context.span_id: s.status.is_ok for s in found_in_file.spans() if s.name == "work"}
@@ -262,7 +264,7 @@ def test_exported_and_leaked_spans_leave_the_disk(tmp_path):
     provider.get_tracer("application").start_span("leaked")
     with provider.get_tracer("application").start_as_current_span("exported") as span:
         pass
-    journal.settle([span.context.span_id])
+    journal.settle("endpoint", [span.context.span_id])
     gc.collect()
 
     (path,) = tmp_path.glob("*.journal")

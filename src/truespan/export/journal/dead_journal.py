@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -38,8 +39,8 @@ _COUNTED = (Kind.RUN, Kind.DELEGATION, Kind.TOOL, Kind.MODEL, Kind.RETRIEVAL)
 
 
 class DeadJournal(JournalFile):
-    def __init__(self, name: str, lines: Iterable[bytes]) -> None:
-        super().__init__(lines)
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        super().__init__(file)
         self._name = name
 
     def spans(self) -> Iterator[ReadableSpan]:
@@ -47,14 +48,14 @@ class DeadJournal(JournalFile):
         cut_off = self._cut_off()
         notice = [self._notice(cut_off)] if cut_off else []
         yield from (span for span in notice + cut_off if span.context.span_id not in self._recovered)
-        for key, line in self._ended.items():
-            if key not in self._recovered and (span := self._span_of(records.record_in(line))) is not None:
+        for key in self._ended:
+            if key not in self._recovered and (span := self._ended_span(key)) is not None:
                 yield span
 
     def _cut_off(self) -> list[ReadableSpan]:
         """The spans that were open, children first."""
         spans = {span.context.span_id: span for span in reversed(self.open_spans())}
-        doubtful = self._doubtful | self._known_to_have_ended
+        doubtful = (spans.keys() - self._surely_open) | self._known_to_have_ended
         steps: Counter[int] = Counter()
         delegations: Counter[int] = Counter()
         for key, span in spans.items():

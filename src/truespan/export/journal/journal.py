@@ -6,39 +6,43 @@ is forgotten when it ends, since nobody can say whether it was exported.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import StatusCode
 
 from ...conventions import attributes as attr
 from ...conventions.span_record import attributes_copied
-from ...core import guard, settings, timer
+from ...core import guard, timer
 from ...core.forks import after_fork
-from ...core.outcomes import AGENTS, FAILURES, Kind
+from ...core.outcomes import AGENTS, FAILURES, Kind, Verdict
+from ...core.version import __version__
+from ...spans.content import without_content
+from ...spans.copies import child_context
 from ...spans.redaction import redacted_attributes, redacted_span
-from ...spans.sdk import plain_fields
 from ...spans.step import JOURNALS, TAG, SpanStep
-from ..sender import Sender
+from ...spans.writer import name_and_attributes
+from ..sender import BATCH, MAX_SHUTDOWN_SECONDS, Sender
 from ..trimming import MAX_SPAN_BYTES, fitted
 from . import records
+from .directory import Directory
 from .log import Log
 from .records import END, START
 from .recovery import BackgroundRecovery
-from .stand_ins import StandIn
 
 HEARTBEAT_SECONDS = 1.0
 
 # The share of the file that may be full when each of these is written. Failures may fill it.
 _HEALTHY_END_SHARE, _START_SHARE = 0.7, 0.9
 _MAX_REFRESHED = 1000
-# Places in a record.
-_SPAN_ID, _ATTRIBUTES = 1, 9
 _NO_FAILURES = {attr.FAILED_STEPS: 0, attr.FAILED_DELEGATIONS: 0}
 _MAX_CACHED_ORIGINS = 256
 # Tuples, since an application may put an unhashable value under any key.
@@ -48,10 +52,13 @@ _UNENCODABLE = (ValueError, RecursionError)
 
 
 class Journal(SpanProcessor):
-    def __init__(self, directory: str, senders: Callable[[], Sequence[Sender]]) -> None:
-        """`senders` take what dead processes left."""
+    def __init__(
+        self, directory: Directory, senders: Callable[[], Sequence[Sender]], destinations: Sequence[str] = ()
+    ) -> None:
+        """`senders` take what dead processes left. Each of `destinations` will `settle` each ended span."""
         self.directory = directory
         self._senders = senders
+        self._destinations = destinations
         self._closed = False
         self._reset()
         after_fork(self._reset)
@@ -64,8 +71,8 @@ class Journal(SpanProcessor):
         self.recovery = BackgroundRecovery(self.directory, self._senders)
         self._open: dict[int, weakref.ref[Span]] = {}
         self._refreshed: dict[int, object] = {}
-        # For an ended span that several destinations have yet to settle: how many.
-        self._awaited: dict[int, int] = {}
+        # For each destination, the spans that it has settled and another has not.
+        self._settled: dict[str, set[int]] = {name: set() for name in self._destinations}
         self._origins: dict[int, records.Origin] = {}
         self._numbers: dict[tuple[int, object], int] = {}
         # By the identity of the scope, which is slow to hash: its resource, its number, and the scope.
@@ -76,16 +83,16 @@ class Journal(SpanProcessor):
     def _begin(self) -> None:
         with self._log.lock:  # so that a second thread's first span waits for the file
             if not self._begun and not self._closed:
+                with contextlib.suppress(OSError):  # first, or a full directory would leave no room
+                    self.directory.expire()
                 self._log.tend()
                 self._begun = True
-                self.recovery.start_if_due()
+                self.recovery.start()
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            fields = plain_fields(span, START, self._cached)
-            if fields or span.context.trace_flags.sampled:
-                key = fields[_SPAN_ID] if fields else span.context.span_id
-                line = self._line(START, span, self._known(span), fields)
+            if span.context.trace_flags.sampled:
+                key, line = span.context.span_id, self._line(START, span, self._known(span))
                 self._open[key] = weakref.ref(span)
                 self._log.put(key, line, _START_SHARE)
                 if not self._beating:
@@ -95,11 +102,11 @@ class Journal(SpanProcessor):
 
     @guard.Guard("the journal")
     def on_spanless(self, step: SpanStep) -> None:
-        if self._closed or not step.is_counted or any(type(each) is StandIn for each in step.listeners):
+        if self._closed or not step.is_counted or any(type(each) is _StandIn for each in step.listeners):
             return
         key = next((key for _, key in self._open_above(step)), 0)
         if (reference := self._open.get(key)) and (parent := reference()) is not None:
-            StandIn(self, step, parent).started(step)
+            _StandIn(self, step, parent).started(step)
 
     def on_held(self, span: ReadableSpan) -> None:
         """Store the end of a span that waits for its verdict, or a kill would recover it as one that died."""
@@ -109,40 +116,51 @@ class Journal(SpanProcessor):
                 if key in self._open and not self._log.put(key, line, _START_SHARE):
                     self._log.forget((key,))
 
-    def on_end(self, span: ReadableSpan, acknowledgers: int = 0) -> None:
-        """`acknowledgers` is how many destinations will `settle` the span."""
+    def on_end(self, span: ReadableSpan) -> None:
         try:
-            if fields := plain_fields(span, END, self._cached):
-                key, attributes, is_error = fields[_SPAN_ID], fields[_ATTRIBUTES], False
-            else:
-                key, attributes = span.context.span_id, attributes_copied(span)
-                is_error = span.status.status_code is StatusCode.ERROR
-            line = self._line(END, span, None, fields) if acknowledgers else b""
+            key, is_error = span.context.span_id, span.status.status_code is StatusCode.ERROR
+            line = self._line(END, span) if self._destinations else b""
             started = self._open.pop(key, None)
             is_stored = line and (
                 self._log.put(key, line, _HEALTHY_END_SHARE) or (is_error and self._log.put(key, line))
             )
-            if is_stored and acknowledgers > 1:
-                self._awaited[key] = acknowledgers
             # A start with no end would come back as a death.
             if not is_stored and key in self._log.places:
                 self._log.forget((key,))
-            if started and (is_error or attributes.get(attr.OUTCOME) in _FAILURES):
+            if started and (is_error or (span.attributes or {}).get(attr.OUTCOME) in _FAILURES):
                 self._store_counts_above(started())
             if not self._beating and line:
                 self._wake()
         except Exception as error:
             guard.internal_error("the journal", error)
 
-    def settle(self, span_ids: list[int]) -> None:
-        """One destination is done with these spans."""
+    @guard.Guard("the journal")
+    def discard(self, span_id: int) -> None:
+        """Forget an open span that will never be exported."""
+        self._open.pop(span_id, None)
+        self._log.forget((span_id,))
+
+    def settle(self, destination: str, span_ids: list[int]) -> None:
+        """One destination is done with these spans. They are forgotten once all are."""
         with self._log.lock:
-            if self._awaited:
-                left = {key: self._awaited.pop(key, 1) - 1 for key in span_ids}
-                self._awaited.update((key, count) for key, count in left.items() if count)
-                span_ids = [key for key, count in left.items() if not count]
-            if self._log.places:
-                self._log.forget(span_ids)
+            done = stored = self._log.places.keys() & span_ids
+            if stored and len(self._settled) > 1:
+                self._settled[destination] |= stored
+                done = stored.intersection(*self._settled.values())
+                for settled in self._settled.values():
+                    settled -= done
+                self._store_settled(destination, list(stored - done))
+            if done:
+                self._log.forget(done)
+
+    def _store_settled(self, destination: str, span_ids: list[int]) -> None:
+        """Without this, each recovery would send again to one destination all that another still lacks."""
+        for start in range(0, len(span_ids), BATCH):
+            self._log.put(0, records.accepted_line(destination, span_ids[start : start + BATCH]))
+
+    def open_spans(self) -> list[Span]:
+        spans = (reference() for reference in self._open.copy().values())
+        return [span for span in spans if isinstance(span, Span) and span.end_time is None]
 
     def holds(self, span_id: int) -> bool:
         """Whether this span can be read back as it ended."""
@@ -159,7 +177,8 @@ class Journal(SpanProcessor):
         return self.recovery.has_tried(timeout_millis / 1000)
 
     def shutdown(self) -> None:
-        self.recovery.finish(time.monotonic())
+        now = time.monotonic()
+        self.recovery.finish(now, now + MAX_SHUTDOWN_SECONDS)
         self.close()
 
     def close(self) -> None:
@@ -170,29 +189,13 @@ class Journal(SpanProcessor):
                 self._log.forget(list(self._open))
             self._log.close()
 
-    def _line(
-        self,
-        tag: str,
-        span: ReadableSpan,
-        known: dict[str, Any] | None = None,
-        fields: tuple[Any, ...] | None = None,
-    ) -> bytes:
-        """`fields` are the span's `plain_fields`, which spare reading it again."""
-        if fields and settings.current.redact is None:
-            if known:
-                fields = (*fields[:_ATTRIBUTES], fields[_ATTRIBUTES] | known, *fields[_ATTRIBUTES + 1 :])
-            try:
-                if len(line := records.line_of(fields)) <= MAX_SPAN_BYTES:
-                    return line
-            except _UNENCODABLE:
-                pass
+    def _line(self, tag: str, span: ReadableSpan, known: dict[str, Any] | None = None) -> bytes:
         if not self._begun:
             self._begin()
         resource, scope = span.resource, span.instrumentation_scope
         cached = self._cached.get(id(scope))
         origin = cached[1] if cached is not None and cached[0] is resource else self._number(resource, scope)
-        if settings.current.redact is not None:
-            span = redacted_span(span)
+        span = redacted_span(without_content(span))
         try:
             if len(line := records.span_line(tag, span, origin, known)) <= MAX_SPAN_BYTES:
                 return line
@@ -251,9 +254,10 @@ class Journal(SpanProcessor):
             return
         try:
             was_idle = not self._log.has_spans()
-            self._log.tend()
+            if self._log.tend():
+                for destination, span_ids in self._settled.items():
+                    self._store_settled(destination, list(span_ids))
             self._refresh()
-            self.recovery.start_if_due()
         finally:
             self._beating = False
         if not was_idle or self._open or self._log.has_spans():
@@ -289,6 +293,41 @@ class Journal(SpanProcessor):
             is_current = key in self._open and span.end_time is None and known == self._known(span)
             if is_current and self._log.put(key, line, _START_SHARE):
                 self._refreshed[key] = state
+
+
+class _StandIn:
+    """Gives the journal a span for a delegation that has none, so that a kill does not erase it.
+
+    Beside an instrumentation that skips an agent, we write that agent's span only once it has failed.
+    """
+
+    def __init__(self, journal: Journal, step: SpanStep, parent: ReadableSpan) -> None:
+        name, attributes = name_and_attributes(step)
+        self._journal = journal
+        self._span: Any = ReadableSpan(
+            name,
+            child_context(parent.context),
+            parent.context,
+            parent.resource,
+            attributes,
+            start_time=step.start_ns,
+            instrumentation_scope=InstrumentationScope(attr.SCOPE, __version__),
+        )
+        setattr(self._span, TAG, SimpleNamespace(step=step))
+
+    def started(self, step: Any) -> None:
+        self._journal.on_start(self._span)
+        # First, so that the journal forgets this span before the step's real one is exported.
+        step.listeners = (self, *step.listeners)
+        if step.registry is None:  # another thread has just ended it
+            self.ended(step)
+
+    def ended(self, step: Any) -> None:
+        self._journal.discard(self._span.context.span_id)
+        setattr(self._span, TAG, None)
+
+    def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
+        pass
 
 
 def _step_of(span: Span | None) -> SpanStep | None:

@@ -24,8 +24,3 @@ def open_spans(path: str) -> list[ReadableSpan] | None:
     except FileNotFoundError:  # its process has exited, or it was recovered
         pass
     return None
-
-
-def pid_in(name: str) -> str:
-    """A file is named by a time, a process id and a random word."""
-    return name.partition("-")[2].partition("-")[0] or "?"

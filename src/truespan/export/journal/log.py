@@ -18,9 +18,9 @@ from collections.abc import Iterable, Iterator
 
 from ...core import guard
 from . import locks, records
+from .directory import Directory
 
 MAX_FILE_BYTES = 64 * 2**20
-MAX_DIRECTORY_BYTES = 512 * 2**20
 
 _CHUNK = 2**20
 _MIN_GARBAGE = 2**20
@@ -31,9 +31,9 @@ _SPAN = 2**32
 class Log:
     """A write that fails is reported once, and returns False."""
 
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: Directory) -> None:
         self._directory = directory
-        self._stem = os.path.join(directory, f"{time.time_ns():x}-{os.getpid()}-{os.urandom(4).hex()}")
+        self._stem = directory.new_stem()
         self.lock = threading.RLock()
         self._rewriting = threading.Lock()
         self._file = -1
@@ -89,16 +89,19 @@ class Log:
                 self._complain(error)
                 return []
 
-    def tend(self) -> None:
-        """Create the file if there is none, measure the directory, and clear out old lines."""
+    def tend(self) -> bool:
+        """Create the file if there is none, measure the directory, and clear out old lines.
+
+        True if the file was written anew, without the lines that have no key.
+        """
         if not self._rewriting.acquire(blocking=False):
-            return
+            return False
         try:
-            os.makedirs(self._directory, 0o700, exist_ok=True)
-            limit = min(MAX_FILE_BYTES, MAX_DIRECTORY_BYTES + self._size - _bytes_in(self._directory))
+            self._directory.create()
+            limit = min(MAX_FILE_BYTES, self._directory.room() + self._size)
             with self.lock:
                 if self._closed:
-                    return
+                    return False
                 exists = self._file >= 0 and os.fstat(self._file).st_nlink > 0
                 if exists:
                     self._limit = limit
@@ -107,10 +110,12 @@ class Log:
                 raise OSError(errno.EFBIG, "the directory is at its size limit; run `truespan recover` on it")
             if not exists or self._is_worth_rewriting():
                 self._rewrite(limit)
+                return True
         except OSError as error:
             self._complain(error)
         finally:
             self._rewriting.release()
+        return False
 
     def has_spans(self) -> bool:
         return any(key > 0 for key in self.places.copy())
@@ -183,11 +188,13 @@ class Log:
             locks.written_here.discard(os.path.basename(self._stem))
 
     def _complain(self, error: OSError) -> None:
-        if not self._closed:
+        # Nobody asked for the default journal, so a process that has nowhere to write it says nothing.
+        if not self._closed and (self._file >= 0 or not self._directory.is_default):
             guard.warn_once(
                 "truespan: cannot write the journal in %s: %s. Spans are still exported, "
                 "but those that it could not take will not survive a crash",
-                *(self._directory, error.strerror),
+                self._directory.path,
+                error.strerror,
             )
 
 
@@ -204,12 +211,3 @@ def _lines_at(file: int, ascending: list[int]) -> Iterator[bytes]:
         if offset + length > start + len(chunk):
             chunk, start = os.pread(file, max(length, _CHUNK), offset), offset
         yield chunk[offset - start : offset - start + length]
-
-
-def _bytes_in(directory: str) -> int:
-    total = 0
-    for name in os.listdir(directory):
-        if locks.SUFFIX in name:
-            with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(directory, name)).st_size
-    return total

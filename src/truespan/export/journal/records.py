@@ -26,7 +26,7 @@ from ...spans.copies import copy_of
 VERSION = 1
 HEADER = b"truespan-journal %d\n" % VERSION
 
-ORIGIN, START, END, FORGET, RECOVERED = "O", "S", "E", "F", "R"
+ORIGIN, START, END, FORGET, RECOVERED, ACCEPTED = "O", "S", "E", "F", "R", "A"
 # Written over a record's first byte, it forgets that span without needing any room on the disk.
 STRUCK = b"#"
 # Closes a last line that was cut off, so that recovery can write after it.
@@ -71,6 +71,11 @@ def line_of(record: object) -> bytes:
 
 def forget_line(time_ns: int, span_ids: Iterable[int]) -> bytes:
     return line_of([FORGET, time_ns, list(span_ids)])
+
+
+def accepted_line(destination: str, span_ids: Iterable[int]) -> bytes:
+    """One destination has these spans, and another still lacks them."""
+    return line_of([ACCEPTED, destination, list(span_ids)])
 
 
 def span_line(tag: str, span: ReadableSpan, origin: int, known: Mapping[str, Any] | None = None) -> bytes:
