@@ -156,7 +156,7 @@ def test_what_cannot_be_judged_is_said_and_is_no_finding(found, options, doubt):
 
 
 def test_an_instrumentation_that_drops_the_evidence_is_named_as_a_doubt(found):
-    tool = span("lookup", 1, 0, {**TOOL, RESULT: "not found"})
+    tool = span("lookup", 1, 0, {**TOOL, RESULT: "order 17"})
 
     assert found(tool) == {}
     assert found(tool, scope="opentelemetry.instrumentation.genai.langchain") == {
