@@ -86,7 +86,9 @@ def conversation_id(metadata: Mapping[str, Any]) -> object:
 
 def verdict_of_answer(tool_name: str, answer: object) -> Verdict:
     """The verdict for what a tool call returned: a tool message, or the bare value."""
-    verdict = verdict_of_result(tool_name, answer)
+    # The status in a check of a background task is the task's. The check itself has worked.
+    is_check = tool_name == "check_async_task" and messages.text(answer).startswith('{"status"')
+    verdict = verdict_of_result(tool_name, answer, SUCCESS if is_check else None)
     if verdict.outcome is Outcome.ERROR:
         sentences = _KINDS_OF_ERROR + FAIL_IN_WORDS.get(tool_name, ())
     elif (verdict is SUCCESS or verdict is UNKNOWN) and tool_name in FAIL_IN_WORDS:
