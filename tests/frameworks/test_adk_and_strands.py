@@ -5,12 +5,15 @@ import pytest
 from truespan.analysis.audit import audit
 from truespan.analysis.findings import Doubt, Finding
 
+from .cast import ANSWER
 from .harness import FRAMEWORKS, played, run_in
 from .judging import faults_with_truespan
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(1800)]
 
 ADK_CONTENT = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY"}
+OLDER_SCHEMA = {"ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN": "1"}
+INSTRUCTIONS = "Answer in few words"
 OPT_IN = "OTEL_SEMCONV_STABILITY_OPT_IN"
 
 
@@ -126,6 +129,26 @@ def test_the_frameworks_content_options_change_no_outcome(monkeypatch, name, var
         del plays["reply_cut_off_with_nothing:async"]  # a masked reply may have had text
 
     assert not {title: faults for title, play in plays.items() if (faults := faults_with_truespan(play))}
+
+
+@pytest.mark.parametrize(
+    ("name", "variables"),
+    [
+        case("adk", {}),
+        case("adk", OLDER_SCHEMA),
+        case("strands", {}),
+        case("strands", {OPT_IN: "gen_ai_latest_experimental"}),
+        case("strands", {OPT_IN: "gen_ai_latest_experimental,gen_ai_span_attributes_only"}),
+    ],
+)
+def test_no_content_is_exported_with_capture_off(monkeypatch, name, variables):
+    titles = "answers:async", "delegation:async", "sub_agent_times_out:async", "workflow:async"
+    text = "".join(
+        play.exported for play in played_with(monkeypatch, variables, name, "configure", titles).values()
+    )
+
+    assert "execute_tool lookup" in text
+    assert [each for each in (ANSWER, INSTRUCTIONS, "Find it", "gold") if each in text] == []
 
 
 @both

@@ -6,6 +6,7 @@ Middleware would not do: it runs outside those spans, misses unknown tools, and 
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -13,7 +14,7 @@ from typing import Any
 
 from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
-from ..conventions.dialects.agent_framework import LIMIT_REACHED
+from ..conventions.dialects.agent_framework import DEFAULT_NAMES, LIMIT_REACHED
 from ..conventions.replies import unusable_reply
 from ..core import guard
 from ..core.outcomes import AGENTS, INTERRUPTED, SUCCESS, Kind, Outcome, failure
@@ -64,6 +65,7 @@ def _responded(_: Any, _args: Any, kwargs: Any) -> None:
         pauses.note(step, requests[0].id if step.kind is Kind.RUN else None, filter(None, names))
         step.report(INTERRUPTED)
     elif step.kind in AGENTS:
+        step.set_output(response.text)
         step.report(SUCCESS)  # the answer rule has seen more than the dialect can
 
 
@@ -109,6 +111,8 @@ def _resume(messages: Any) -> None:
     last = messages[-1] if is_a(messages, (list, tuple)) and messages else messages
     if (agent := own_step()) is None:
         return
+    if agent.parent is None or agent.parent.kind is not Kind.NODE:  # in a workflow, the messages are shared
+        agent.task = getattr(last, "text", last)
     for content in getattr(last, "contents", [last]):
         if getattr(content, "type", None) in ("function_approval_response", "function_result"):
             if pause := pauses.resume(content.id):
@@ -158,10 +162,12 @@ def _call(_: Any, _args: Any, kwargs: Any) -> StepScope | None:
     if call is None or (is_approved and call.name not in tools):
         return None  # the model's provider runs it
     step = live.start(Kind.TOOL, call.name, None, {attr.CALL_ID: call.call_id}, writes=Writes.IF_FAILED)
+    step.task = call.arguments
     if (agent := getattr(tools.get(call.name), "_wrapped_agent", None)) is not None:
         if is_a(agent, sys.modules["agent_framework"].WorkflowAgent):
             agent = agent.workflow  # only the workflow has a span, so its name is the delegation's
-        step.hands_to(agent.name or agent.id, attr.RETURN_TO_CALLER)
+        has_name = agent.name and not re.fullmatch(DEFAULT_NAMES, agent.name)
+        step.hands_to(agent.name if has_name else step.name, attr.RETURN_TO_CALLER)
     elif step.name.startswith(_HAND_OFF):
         step.hands_to(step.name.removeprefix(_HAND_OFF), attr.PASS_CONTROL)
     return _Call(step)
@@ -170,10 +176,11 @@ def _call(_: Any, _args: Any, kwargs: Any) -> StepScope | None:
 def _function_returned(result: Any, *_: Any) -> None:
     if (tool := own_step()) is None or tool.kind is not Kind.TOOL:
         return
-    report_result(tool, result)
     content = sys.modules[_TYPES].Content
     items = result if type(result) is list else [result]
-    if items and all(is_a(each, content) and each.type == "error" for each in items):
+    is_content = bool(items) and all(is_a(each, content) for each in items)
+    report_result(tool, "\n".join(each.text or "" for each in items) if is_content else result)
+    if is_content and all(each.type == "error" for each in items):
         tool.report(failure([each.message or each.error_code for each in items], TOOL_ERROR))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
-from ..conventions.dialects.strands import verdict_of_stop
+from ..conventions.dialects.strands import UNNAMED, verdict_of_stop
 from ..core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict, failure
 from ..core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
 from ..runtime import ambient, pauses
@@ -29,6 +29,7 @@ class _Invocation:
 
 
 _invocations: weakref.WeakKeyDictionary[TrackedStep, _Invocation] = weakref.WeakKeyDictionary()
+_teams: weakref.WeakKeyDictionary[TrackedStep, Any] = weakref.WeakKeyDictionary()
 
 
 def _step_of(span: object) -> TrackedStep | None:
@@ -46,6 +47,17 @@ def _agent_starts(step: TrackedStep, event: Any) -> None:
     session = getattr(agent._session_manager, "session_id", None)
     _identify(step, agent.trace_attributes, state, session)
     _resume(step, agent)
+    owner = step.owner()
+    if owner is None or owner not in _teams:  # a member's input is its team's state
+        step.task = _text_of(event.messages or ()) or None
+    elif step.name == UNNAMED:
+        step.name = next(
+            (key for key, node in _teams[owner].nodes.items() if node.executor is agent), step.name
+        )
+
+
+def _text_of(messages: Iterable[Any]) -> str:
+    return "\n".join(block["text"] for each in messages for block in each["content"] if "text" in block)
 
 
 def _agent_has_result(step: TrackedStep, event: Any) -> None:
@@ -68,6 +80,10 @@ def _agent_ends(agent: Any, args: Any, kwargs: Any) -> None:
     has_content = any("text" in block for block in result.message["content"])
     stopped = verdict_of_stop(result.stop_reason, has_content=has_content)
     if stopped is None or (result.stop_reason == "cancelled" and not agent.cancel_signal.is_set()):
+        if step.unanswered is None and (
+            has_content or result.stop_reason != "end_turn" or result.structured_output
+        ):
+            step.answered()
         stopped = SUCCESS  # `cancel(after_current_tools=True)` is how a tool ends the loop on purpose
     elif stopped == INTERRUPTED:
         _pause(step, result.interrupts or (), invocation.calls.values())
@@ -117,13 +133,14 @@ def _tool_starts(telemetry: Any, _: object, args: Any, kwargs: Any) -> None:
     step, tool, use = _step_of(telemetry[0]), args[0].tool, args[0].tool_use
     if step is None or step.kind is not Kind.TOOL:
         return
+    step.task = use["input"]
     if (agent := step.agent()) is not None and agent in _invocations:
         _invocations[agent].calls_with_span.add(use["toolUseId"])
     if use["name"] == "handoff_to_agent" and isinstance(use["input"], dict):
         if isinstance(target := use["input"].get("agent_name"), str):
             step.hands_to(target, attr.PASS_CONTROL)
     elif tool is not None and tool.tool_type == "agent" and hasattr(tool, "agent"):
-        step.hands_to(tool.agent.name, attr.RETURN_TO_CALLER)
+        step.hands_to(step.name if tool.agent.name == UNNAMED else tool.agent.name, attr.RETURN_TO_CALLER)
 
 
 def _tool_ends(_: object, args: Any, kwargs: Any) -> None:
@@ -153,8 +170,8 @@ def _tools_end(step: TrackedStep, event: Any) -> None:
 
 
 def _output(result: Any) -> object:
-    values = [block.get("text", block.get("json", block)) for block in result.get("content") or ()]
-    return values[0] if len(values) == 1 else values
+    blocks = result.get("content") or []
+    return blocks[0].get("text", blocks[0].get("json", blocks)) if len(blocks) == 1 else blocks
 
 
 # Swarms and graphs
@@ -164,11 +181,11 @@ def _team_step() -> TrackedStep | None:
     step = ambient.current_step()
     while step is not None and (step.is_loop or step.kind not in (Kind.RUN, Kind.DELEGATION)):
         step = step.parent
-    return step if step is not None and step.observed and step.name in ("swarm", "graph") else None
+    return step if step is not None and step.observed else None
 
 
 def _member_starts(step: TrackedStep, event: Any) -> None:
-    team = event.source
+    team = _teams[step] = event.source
     session = getattr(team.session_manager, "session_id", None)
     _identify(step, team.trace_attributes, event.invocation_state or {}, session)
     _resume(step, team)
@@ -181,6 +198,7 @@ def _limits_checked(answer: tuple[bool, str], *_: object) -> None:
 
 def _team_ends(step: TrackedStep, event: Any) -> None:
     """A swarm returns its failure, and so does a graph that reaches a limit."""
+    _teams.pop(step, None)
     state, passing = event.source.state, sys.exc_info()[1]
     status = (getattr(state, "completion_status", None) or state.status).name
     if status == "EXECUTING":

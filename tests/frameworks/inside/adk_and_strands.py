@@ -37,7 +37,11 @@ def redact_reaches_reasons_and_content(book):
         return text
 
     text, turn = exported(
-        book.answers, book.tool_error_goes_to_model, book.tool_returns_failure, redact=redact
+        book.answers,
+        book.tool_error_goes_to_model,
+        book.tool_returns_failure,
+        redact=redact,
+        capture_content=True,
     )
 
     assert text.count("[hidden]") > 3

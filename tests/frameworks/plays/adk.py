@@ -96,7 +96,9 @@ class Scripted(BaseLlm):
 
 
 def agent(name, *script, **options):
-    return LlmAgent(name=name, model=Scripted(script=list(script)), **options)
+    return LlmAgent(
+        name=name, model=Scripted(script=list(script)), instruction="Answer in few words", **options
+    )
 
 
 def lead_of(researcher, *script, tools=(), **options):
@@ -305,12 +307,16 @@ def tool_error_goes_to_model(mode):
     return looks_up(mode, ConnectionError(DOWN), on_tool_error_callback=tells_the_model)
 
 
-@scenario("status", "error_key", "rewritten")
+@scenario("status", "error_key", "rewritten", "flag", "text")
 def tool_returns_failure(mode):
     def rewrite(tool, args, tool_context, tool_response):
         return {"result": "Nothing to show."} if mode == "rewritten" else None
 
-    result = {"status": "error", "error_message": NOT_FOUND} if mode == "status" else {"error": NOT_FOUND}
+    result = {
+        "status": {"status": "error", "error_message": NOT_FOUND},
+        "flag": {"success": False, "message": NOT_FOUND},
+        "text": f"Error: {NOT_FOUND}",
+    }.get(mode, {"error": NOT_FOUND})
     return looks_up(mode, result, after_tool_callback=rewrite)
 
 
@@ -511,6 +517,18 @@ def sub_agent_recovers(mode):
 def sub_agent_is_asked_again(mode):
     researcher = agent("researcher", RuntimeError(OVERLOADED), says())
     return run(lead_of(researcher, asks(), asks(), says(), on_tool_error_callback=tells_the_model))
+
+
+@scenario(
+    expect=Expected(
+        {LEAD: OK, ASK: [error(), OK], RESEARCHER: [error(OVERLOADED), OK], MODEL: error(OVERLOADED)},
+        ("researcher",),
+    )
+)
+def sub_agent_is_asked_for_other_work(mode):
+    researcher = agent("researcher", RuntimeError(OVERLOADED), says())
+    script = asks(), calls("researcher", request="Book a room"), says()
+    return run(lead_of(researcher, *script, on_tool_error_callback=tells_the_model))
 
 
 @scenario("sync", "async", "stream", steps={SEND: PAUSED})

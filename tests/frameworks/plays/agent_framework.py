@@ -1,8 +1,11 @@
 """Microsoft Agent Framework agents with a scripted model. It has no synchronous entry point."""
 
+import asyncio
 import gc
 import itertools
+import logging
 import sys
+from unittest import mock
 
 from agent_framework import (
     Agent,
@@ -220,9 +223,14 @@ def tool_error_goes_to_model(mode):
     return run(mode, lead(raising(ConnectionError(DOWN))))
 
 
-@scenario("async", "stream")
+@scenario("async", "stream", "text", "dict", "content")
 def tool_returns_failure(mode):
-    return run(mode, lead(lambda: Content.from_error(message=NOT_FOUND)))
+    results = {
+        "text": f"Error: {NOT_FOUND}",
+        "dict": {"success": False, "error": NOT_FOUND},
+        "content": [Content.from_text(f"Error: {NOT_FOUND}")],
+    }
+    return run(mode, lead(lambda: results.get(mode, Content.from_error(message=NOT_FOUND))))
 
 
 @scenario("async", "stream")
@@ -332,7 +340,23 @@ def sub_agent_recovers(mode):
 @scenario("async")
 def sub_agent_is_asked_again(mode):
     researcher = agent("researcher", RuntimeError(OVERLOADED), ANSWER)
-    return run(mode, leading(researcher, call("ask", task="Go"), call("ask", task="Again")))
+    return run(mode, leading(researcher, call("ask", task="Go"), call("ask", task="Go")))
+
+
+@scenario(
+    expect=Expected(
+        {LEAD: OK, ASK: [error(), OK], RESEARCHER: [error(OVERLOADED), OK], MODEL: error(OVERLOADED)},
+        ("researcher",),
+    )
+)
+def sub_agent_is_asked_for_other_work(mode):
+    researcher = agent("researcher", RuntimeError(OVERLOADED), ANSWER)
+    return run(mode, leading(researcher, call("ask", task="Find it"), call("ask", task="Book a room")))
+
+
+@scenario(expect=Expected({LEAD: OK, ASK: error(), "agent ask": error(), MODEL: error()}, ("ask",)))
+def unnamed_agent_is_named_after_its_tool(mode):
+    return run(mode, leading(overloaded(None)))
 
 
 def guarded():
@@ -380,13 +404,18 @@ def pause_in_sub_agent(mode):
 
 
 @scenario("close", "drop")
-async def reader_leaves(mode):
-    stream = agent("lead", ["Here ", "is ", "more."]).run("Go", stream=True)
-    await anext(stream)
-    if mode == "close":
-        await stream.close()
-    del stream
-    gc.collect()
+def reader_leaves(mode):
+    async def read():
+        stream = agent("lead", ["Here ", "is ", "more."]).run("Go", stream=True)
+        await anext(stream)
+        if mode == "close":
+            await stream.close()
+        del stream
+        gc.collect()
+
+    # The framework itself writes to a dropped stream's span after ending it.
+    with mock.patch.object(logging.getLogger("opentelemetry.sdk.trace"), "disabled", mode == "drop"):
+        asyncio.run(read())
 
 
 @scenario(
@@ -465,11 +494,11 @@ def delegation_with_invalid_arguments(mode):
         {
             LEAD: OK,
             ASK: error(OVERLOADED),
-            "agent Sequential": error(OVERLOADED),
+            "agent ask": error(OVERLOADED),
             RESEARCHER: error(OVERLOADED),
             MODEL: error(OVERLOADED),
         },
-        ("Sequential", "researcher"),
+        ("ask", "researcher"),
     )
 )
 def workflow_behind_a_tool_fails(mode):

@@ -104,7 +104,13 @@ class Scripted(Model):
 
 
 def agent(name, *script, on=None, **options):
-    made = Agent(name=name, model=Scripted(script), callback_handler=None, **options)
+    made = Agent(
+        name=name,
+        model=Scripted(script),
+        system_prompt="Answer in few words",
+        callback_handler=None,
+        **options,
+    )
     for event, hook in (on or {}).items():
         made.hooks.add_callback(event, hook)
     return made
@@ -278,9 +284,15 @@ def tool_error_goes_to_model(mode):
     return looks_up(mode, ConnectionError(DOWN))
 
 
-@scenario(steps={LOOKUP: error(NOT_FOUND, "tool_error")})
+@scenario("async", "text", "dict", "blocks", steps={LOOKUP: error("not found", "tool_error")})
 def tool_returns_failure(mode):
-    return looks_up(mode, {"status": "error", "content": [{"text": NOT_FOUND}]})
+    results = {
+        "async": {"status": "error", "content": [{"text": NOT_FOUND}]},
+        "text": f"Error: {NOT_FOUND}",
+        "dict": {"success": False, "error": NOT_FOUND},
+        "blocks": {"status": "success", "content": [{"text": f"Error: {NOT_FOUND}"}, {"text": "Try later."}]},
+    }
+    return looks_up(mode, results[mode])
 
 
 @scenario()
@@ -452,6 +464,52 @@ def sub_agent_recovers(mode):
 @scenario()
 def sub_agent_is_asked_again(mode):
     return run(lead_of(agent("researcher", RuntimeError(OVERLOADED), says()), asks(), asks(), says()))
+
+
+@scenario(
+    expect=Expected(
+        {LEAD: OK, ASK: [error(), OK], RESEARCHER: [error(OVERLOADED), OK], MODEL: error(OVERLOADED)},
+        ("researcher",),
+    )
+)
+def sub_agent_is_asked_for_other_work(mode):
+    researcher = agent("researcher", RuntimeError(OVERLOADED), says())
+    return run(lead_of(researcher, asks(), calls("ask", input="Book a room"), says()))
+
+
+@scenario(
+    "function",
+    "as_tool",
+    expect=Expected(
+        {LEAD: OK, ASK: error(), "agent ask": error(OVERLOADED), "agent send": OK, MODEL: error(OVERLOADED)},
+        ("ask",),
+    ),
+)
+def unnamed_agents_are_named_after_their_tools(mode):
+    def carrying(name, unnamed):
+        def function(input: str):
+            """Ask an agent."""
+            return str(unnamed(input))
+
+        return unnamed.as_tool(name=name) if mode == "as_tool" else tool(name=name)(function)
+
+    tools = [carrying("ask", agent(None, RuntimeError(OVERLOADED))), carrying("send", agent(None, says()))]
+    return run(agent("lead", asks(), calls("send", input="Find it"), says(), tools=tools))
+
+
+@scenario(
+    expect=Expected(
+        {GRAPH: error(), RESEARCHER: OK, WRITER: error(OVERLOADED), MODEL: error(OVERLOADED)},
+        ("writer",),
+        True,
+    )
+)
+def unnamed_agents_are_named_after_their_nodes(mode):
+    builder = GraphBuilder()
+    builder.add_node(agent(None, says()), "researcher")
+    builder.add_node(agent(None, RuntimeError(OVERLOADED)), "writer")
+    builder.add_edge("researcher", "writer")
+    return run(builder.build())
 
 
 @scenario("sync", "async", "stream", "in_tool")

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.outcomes import SUCCESS, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.results import TOOL_ERROR
-from ...core.values import is_a
+from ...core.outcomes import SUCCESS, Kind, Outcome, Verdict, verdict_for
 from .. import attributes as attr
 from ..replies import unusable_reply
 from ..span_record import SpanRecord
@@ -23,19 +21,19 @@ _ROLES = {
 }
 # The span after parallel calls, which is no call itself.
 _MERGED = "execute_tool (merged)"
-_RESULTS = ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response")
-_REASONS = ("error_message", "error_details", "error", "message")
 # Tools of these classes end with a response or an exception, unless they are cancelled. Others can pause.
 _ALWAYS_RESPOND = ("AgentTool", "FunctionTool", "McpTool", "MCPTool")
+_CONTENT = frozenset(
+    {
+        f"gcp.vertex.agent.{key}"
+        for key in ("llm_request", "llm_response", "tool_call_args", "tool_response", "data")
+    }
+)
 
 
-def status_failure(result: Any) -> Verdict | None:
-    """The failure in `{"status": "error", "error_message": ...}`. A record with no message is data."""
-    status = dict.get(result, "status") if is_a(result, dict) else None
-    if type(status) is not str or status.lower() != "error":
-        return None
-    reason = next((each for key in _REASONS if (each := dict.get(result, key)) is not None), None)
-    return failure(reason, TOOL_ERROR) if reason is not None or dict.__len__(result) == 1 else None
+def _is_content(key: str) -> bool:
+    """The older span schema records these, unless the application has chosen with ADK's own variable."""
+    return key in _CONTENT and "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS" not in os.environ
 
 
 def _role(name: str, attributes: Mapping[str, Any]) -> Role | None:
@@ -56,21 +54,16 @@ def _evidence(span: SpanRecord, role: Role) -> Verdict | None:
     has_no_response = attributes.get(attr.CALL_ID) == "<not specified>"
     if has_no_response and attributes.get(attr.TOOL_TYPE) in _ALWAYS_RESPOND:
         return verdict_for(Outcome.CANCELLED, None, "CancelledError")
-    for result in map(attributes.get, _RESULTS):
-        if isinstance(result, str) and '"status"' in result:
-            try:
-                return status_failure(json.loads(result))
-            except (ValueError, RecursionError):
-                pass
     return None
 
 
 DIALECT = Dialect(
     "Google ADK",
-    control_flow={"NodeInterruptedError": Outcome.INTERRUPTED},
+    control_flow={"google.adk.workflow._errors.NodeInterruptedError": Outcome.INTERRUPTED},
     scopes=("gcp.vertex.agent",),
     role=_role,
     evidence=_evidence,
+    is_content=_is_content,
     loops=True,
     counts_tokens=True,
 )

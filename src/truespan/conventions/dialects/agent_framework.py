@@ -15,6 +15,9 @@ from .dialect import Dialect, Role
 # What it puts in place of an answer.
 LIMIT_REACHED = "Function invocation limit reached before a final answer could be produced."
 
+# An agent with no name is called by its id, and a workflow by its id or its builder.
+DEFAULT_NAMES = r"(WorkflowBuilder-)?[0-9a-f-]{36}|workflow|Sequential|Concurrent|GroupChat|Handoff|Magentic"
+
 # Agent and chat spans start with no attributes.
 _ROLES = {"invoke_agent": Kind.RUN, "chat": Kind.MODEL, "executor.process": Kind.NODE}
 
@@ -44,12 +47,13 @@ DIALECT = Dialect(
     "Microsoft Agent Framework",
     names=("executor.id",),
     control_flow={
-        "UserInputRequiredException": Outcome.INTERRUPTED,
-        "MiddlewareTermination": Outcome.SUCCESS,
+        "agent_framework.exceptions.UserInputRequiredException": Outcome.INTERRUPTED,
+        "agent_framework._middleware.MiddlewareTermination": Outcome.SUCCESS,
     },
     scopes=("agent_framework",),
     role=_role,
     evidence=_evidence,
+    default_names=DEFAULT_NAMES,
     loops=True,
     counts_tokens=True,
 )

@@ -14,12 +14,26 @@ from ..replies import unusable_reply
 from ..span_record import SpanRecord
 from .dialect import Dialect, Role
 
+# The name of every agent that was given none.
+UNNAMED = "Strands Agents"
 _ROLES = {
     **dict.fromkeys(("invoke_agent", "invoke_swarm", "invoke_graph"), Kind.RUN),
     "execute_event_loop_cycle": Kind.PLUMBING,
     "execute_tool": Kind.TOOL,
     "chat": Kind.MODEL,
 }
+# In attributes and in events.
+_CONTENT_KEYS = frozenset(
+    {
+        "content",
+        "message",
+        "tool.result",
+        "system_prompt",
+        "gen_ai.tool.call.arguments",
+        "gen_ai.tool.call.result",
+    }
+    | {attr.INPUT_MESSAGES, attr.OUTPUT_MESSAGES, attr.SYSTEM_INSTRUCTIONS}
+)
 # These read the JSON of a reply. In the text of a string, every quote is escaped.
 _FINISH_REASON = re.compile(r'"finish_reason": "(\w+)"}]\Z')
 _CONTENT = re.compile(r'\{"text": "[^"]|"type": "text", "content": "[^"]|\{"toolUse": |"type": "tool_call"')
@@ -71,10 +85,12 @@ def _last_reply(span: SpanRecord) -> tuple[str, str]:
 
 DIALECT = Dialect(
     "Strands",
-    control_flow={"InterruptException": Outcome.INTERRUPTED},
+    control_flow={"strands.interrupt.InterruptException": Outcome.INTERRUPTED},
     scopes=("strands.telemetry.tracer",),
     role=_role,
     evidence=_evidence,
+    is_content=_CONTENT_KEYS.__contains__,
+    default_names=f"{UNNAMED}|swarm|graph",
     loops=True,
     ok_when_cancelled=True,
     leaks=(Kind.PLUMBING, Kind.MODEL),

@@ -50,6 +50,8 @@ class AgentScope(StepScope):
 
     def begin(self, invocation: Any, agent: Any) -> None:
         self.invocation, self.agent = invocation, agent
+        if not self.has_model():
+            self.step.answered()  # it is no loop, so its own end is its outcome
         if self.outer is None:
             metadata = invocation.run_config and invocation.run_config.custom_metadata
             self.step.describe(run_attributes(invocation.session.id, invocation.user_id, metadata=metadata))
@@ -121,6 +123,8 @@ class AgentScope(StepScope):
             self.paused()
             verdict = INTERRUPTED
         elif self.is_done():
+            if self.step.unanswered is None:
+                self.step.answered()
             verdict = SUCCESS
         elif self.invocation is not None and self.invocation.is_aborted:
             verdict = verdict_for(Outcome.CANCELLED, "the run was aborted", "CancelledError")
@@ -178,6 +182,7 @@ def run_starts(_: object, args: Any, kwargs: Any) -> None:
     if not isinstance(scope, RunScope) or scope.invocation is not None:
         return
     scope.begin(invocation, invocation.agent)
+    scope.step.task = text_of(invocation.user_content) or None
     if scope.outer is not None:
         return
     events = invocation.session.events
@@ -201,6 +206,10 @@ def node_ran(_: object, runner: Any, args: Any, kwargs: Any) -> None:
     is_agent = hasattr(type(context.node), "find_agent")
     if step is not None and not is_agent and context.interrupt_ids and context.error is None:
         step.report(INTERRUPTED)
+
+
+def text_of(content: Any) -> str:
+    return "".join(part.text for part in (content and content.parts) or () if part.text and not part.thought)
 
 
 def _session_key(invocation: Any) -> tuple[str, ...]:

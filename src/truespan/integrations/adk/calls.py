@@ -10,7 +10,6 @@ from opentelemetry import context as otel_context
 
 from ...conventions import attributes as attr
 from ...conventions.control_flow import verdict_of_exception
-from ...conventions.dialects.adk import status_failure
 from ...conventions.replies import unusable_reply
 from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Outcome, Verdict, failure
 from ...core.reasons import reason_from, shortened
@@ -26,6 +25,7 @@ def tool_starts(_: object, args: Any, kwargs: Any) -> None:
     if step is None:
         return
     step.describe({attr.CALL_ID: context.function_call_id})
+    step.task = kwargs["tool_args"]
     if _runs_agent(tool):
         step.hands_to(tool.agent.name, attr.RETURN_TO_CALLER)
     # ADK would put an agent that this call runs beside the call, where one failure would count as two.
@@ -97,13 +97,11 @@ def _verdict(step: TrackedStep, tool: Any, context: Any, result: Any) -> Verdict
         return INTERRUPTED
     if tool.is_long_running and result is None:
         return INTERRUPTED
-    error = dict.get(result, "error") if is_a(result, dict) else None
-    # ADK takes any `error` for a failure, also a margin of error.
-    is_number = type(error) is not bool and is_a(error, (int, float))
-    found = status_failure(result)
-    if found is None and (error is True or (type(error) in (str, dict, list) and error)):
-        found = failure(result if error is True else error, TOOL_ERROR)
-    if found is not None and confirmation is not None and not confirmation.confirmed:
+    if (
+        confirmation is not None
+        and not confirmation.confirmed
+        and (found := verdict_of_result(step.name, result)).failed
+    ):
         return found._replace(error_type=APPROVAL_REJECTED)
     scope = agents.current.get()
     if _runs_agent(tool) and scope is not None and (inner := scope.inner.get(step)) and inner.verdict:
@@ -112,8 +110,10 @@ def _verdict(step: TrackedStep, tool: Any, context: Any, result: Any) -> Verdict
             return inner.verdict._replace(exception=None, forced=None)
         if inner.verdict.outcome is Outcome.INTERRUPTED:
             return failure(f"{inner.name} paused, and an AgentTool cannot resume it", TOOL_ERROR)
-    verdict = verdict_of_result(step.name, result, found)
-    return verdict if verdict != SUCCESS or found or is_number else None
+    verdict = verdict_of_result(step.name, result)
+    # ADK takes any `error` for a failure, also a margin of error.
+    overrules_adk = verdict is not SUCCESS or (is_a(result, dict) and dict.__contains__(result, "error"))
+    return verdict if overrules_adk else None
 
 
 def _runs_agent(tool: object) -> bool:
