@@ -10,6 +10,19 @@ from ..core.content import Message, captured_list, captured_messages
 from ..core.steps import Attributes
 from ..core.values import field, fields
 from . import attributes as attr
+from .replies import provider_name
+
+__all__ = [
+    "PARAMETERS",
+    "Message",
+    "captured_list",
+    "captured_messages",
+    "instructions",
+    "parameters",
+    "prompt",
+    "provider_name",
+    "tool_definitions",
+]
 
 _NAMES = ("temperature", "top_p", "top_k", "max_tokens", "frequency_penalty", "presence_penalty", "seed")
 # The conventions' attribute for each of the providers' parameters.

@@ -107,6 +107,10 @@ def failure(reason: object, error_type: str | None = None) -> Verdict:
     return verdict_for(Outcome.ERROR, reason, error_type)
 
 
+def cancelled(reason: object = None, error_type: str = "CancelledError") -> Verdict:
+    return verdict_for(Outcome.CANCELLED, reason, None if isinstance(reason, BaseException) else error_type)
+
+
 def lost(why: ForcedEnd) -> Verdict:
     """The verdict for a step that we stop waiting for."""
     return Verdict(Outcome.UNKNOWN, forced=why)

@@ -31,6 +31,19 @@ def is_a(value: object, classes: type | tuple[type, ...]) -> bool:
     return issubclass(type(value), classes)
 
 
+def is_word(value: object, word: str) -> bool:
+    """`==` on an array or a DataFrame gives no answer, and can run any code."""
+    return str.__eq__(word, value) is True
+
+
+def is_class(value: object, package: str, *names: str) -> bool:
+    """Whether a value's class or a base is one of these in that package, which we do not import."""
+    inside = f"{package}."
+    return any(
+        cls.__name__ in names and f"{cls.__module__}.".startswith(inside) for cls in type(value).__mro__
+    )
+
+
 def class_names(value: object) -> set[str]:
     """Of a value's class and its bases, for a class that is private or slow to import."""
     return {cls.__name__ for cls in type(value).__mro__}
@@ -42,7 +55,10 @@ def fields(value: Any) -> Callable[[str], Any]:
         return value.get
     # A missing attribute is slow on a pydantic model.
     kind: Any = type(value)
-    return value.__dict__.get if _is_pydantic(kind) else partial(_attribute, value)
+    if not _is_pydantic(kind):
+        return partial(_attribute, value)
+    extra = value.__pydantic_extra__
+    return {**value.__dict__, **extra}.get if extra else value.__dict__.get  # type: ignore[no-any-return]
 
 
 def field(value: Any, name: str) -> Any:

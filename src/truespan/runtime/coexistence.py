@@ -12,6 +12,7 @@ from typing import Any
 
 from ..conventions.dialects import DIALECTS, Dialect
 from ..spans import sdk
+from ..spans.model_clients import active_instrumentors
 from .tracker import live
 
 
@@ -41,6 +42,10 @@ def peer_among(listeners: Iterable[object], framework: str) -> Dialect | None:
         if dialect is not None and _shares_our_provider(listener, dialect):
             return dialect
     return None
+
+
+def has_peer(framework: str, listeners: Iterable[object] | None) -> bool:
+    return peer_among(active_instrumentors() if listeners is None else listeners, framework) is not None
 
 
 def _shares_our_provider(listener: object, dialect: Dialect) -> bool:

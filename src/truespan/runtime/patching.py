@@ -7,18 +7,22 @@ import importlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import wrapt
 
 from ..core import guard
+from ..core.outcomes import Kind
+from .modules import module_exists
 from .scopes import Wrapper
 from .wrappers import wrapped
 
 Function = Callable[..., Any]
 Wrap = Callable[[Function], Wrapper]
+
+ALL_KINDS = frozenset(Kind)
 
 _listening = guard.Guard("an integration")
 
@@ -29,6 +33,10 @@ class Patch(NamedTuple):
     name: str
     # `scoped(...)`, `before(...)`, `after(...)`, `on_error(...)` or `around(...)`.
     wrap: Wrap
+    # The kinds of step whose failures go unseen on a version that lacks the target. Empty if none do.
+    hides: Collection[Kind] = ALL_KINDS
+    # Patches with the same label do one job on different versions, so any one of them is enough.
+    either: str = ""
 
 
 class PatchSet:
@@ -37,7 +45,14 @@ class PatchSet:
     With `only_with`, none is applied until the application has also imported one of those modules.
     """
 
-    def __init__(self, library: str, patches: Iterable[Patch], only_with: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        library: str,
+        patches: Iterable[Patch],
+        only_with: Iterable[str] = (),
+        cannot_see: Callable[[Iterable[Kind], str], None] | None = None,
+    ) -> None:
+        self._cannot_see = cannot_see
         self._only_with = tuple(only_with)
         self.patches = list(patches)
         # The patches whose target this version of the library lacks.
@@ -64,10 +79,27 @@ class PatchSet:
         for name in dict.fromkeys(patch.module for patch in self.patches):
             if name in sys.modules:
                 module = importlib.import_module(name)  # waits for another thread that imports it
-                _once_run(module, functools.partial(self._patch_module, name, module))
+                if not _once_run(module, functools.partial(self._module_loaded, name, module)):
+                    self._patch_module(name, module)
+            elif name.partition(".")[0] in sys.modules and not module_exists(name):
+                self.missing.update(patch for patch in self.patches if patch.module == name)
             elif name not in self._waiting:
                 self._waiting.add(name)
-                wrapt.register_post_import_hook(functools.partial(self._patch_module, name), name)
+                wrapt.register_post_import_hook(functools.partial(self._module_loaded, name), name)
+        self._report_missing()
+
+    def _module_loaded(self, name: str, module: ModuleType) -> None:
+        self._patch_module(name, module)
+        self._report_missing()
+
+    def _report_missing(self) -> None:
+        done = {patch.either for patch in self.patches if patch.either and patch not in self.missing}
+        lost = [
+            each for each in self.patches if each in self.missing and each.hides and each.either not in done
+        ]
+        if lost and self._is_on and self._cannot_see is not None:
+            names = ", ".join(dict.fromkeys(patch.name for patch in lost))
+            self._cannot_see((kind for patch in lost for kind in patch.hides), f"it has no {names}")
 
     def undo(self) -> None:
         with self._lock:
@@ -90,10 +122,6 @@ class PatchSet:
                         self._patch(patch, module)
                     except Exception:
                         self.missing.add(patch)
-                        guard.warn_once(
-                            "truespan: this version of %s has no %s in %s; going on without it",
-                            *(self._library, patch.name, name),
-                        )
 
     def _patch(self, patch: Patch, module: ModuleType) -> None:
         *classes, name = patch.name.split(".")
@@ -113,14 +141,15 @@ def _is_beneath(wrapper: object, function: object) -> bool:
     return function is not None
 
 
-def _once_run(module: ModuleType, then: Callable[[], None]) -> None:
-    """An integration can load in the middle of a module that it patches, when that imports the framework.
+def _once_run(module: ModuleType, then: Callable[[], None]) -> bool:
+    """If a module is still running, call `then` when it has finished. False if it has already.
 
+    An integration can load in the middle of a module that it patches, when that imports the framework.
     No import hook can be added so late. The import system does mark the module's spec once it has run.
     """
     spec = module.__spec__
     if not getattr(spec, "_initializing", False):
-        return then()
+        return False
 
     class Watched(type(spec)):  # type: ignore[misc]
         def __setattr__(self, name: str, value: object) -> None:
@@ -129,6 +158,7 @@ def _once_run(module: ModuleType, then: Callable[[], None]) -> None:
                 then()
 
     spec.__class__ = Watched
+    return True
 
 
 def around(wrapper: Wrapper) -> Wrap:

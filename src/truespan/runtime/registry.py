@@ -9,33 +9,32 @@ from .integration import Integration
 INTEGRATIONS = {
     each.name: each
     for each in (
-        Integration("langchain", "langchain-core", "langchain_core", "langchain_core.runnables", "0.3.72"),
-        Integration("openai_agents", "openai-agents", "agents", "agents.run_context", "0.28"),
-        Integration("a2a", "a2a-sdk", "a2a", "a2a.server.agent_execution", "1.4", a2a.DIALECT),
-        Integration("adk", "google-adk", "google.adk", "google.adk.runners", "2.17", adk.DIALECT),
+        Integration("langchain", "langchain-core", "langchain_core", "langchain_core.runnables"),
+        Integration("openai_agents", "openai-agents", "agents", "agents.run_context"),
+        Integration("a2a", "a2a-sdk", "a2a", "a2a.server.agent_execution", a2a.DIALECT),
+        Integration("adk", "google-adk", "google.adk", "google.adk.runners", adk.DIALECT),
         Integration(
             "agent_framework",
             "agent-framework-core",
             "agent_framework",
             "agent_framework._agents",
-            "1.26",
             agent_framework.DIALECT,
         ),
-        Integration("crewai", "crewai", "crewai", "crewai.crew", "1.15.44", crewai.DIALECT),
+        Integration("crewai", "crewai", "crewai", "crewai.crew", crewai.DIALECT, fills_gaps=True),
         Integration(
             "llama_index",
             "llama-index-core",
             "llama_index.core",
             "llama_index.core.llms",
-            "0.14.26",
             llama_index.DIALECT,
+            fills_gaps=True,
         ),
-        Integration("mcp", "mcp", "mcp", "mcp.client.session", "1.24", mcp.DIALECT),
+        Integration("mcp", "mcp", "mcp", "mcp.client.session", mcp.DIALECT, fills_gaps=True),
         Integration(
-            "pydantic_ai", "pydantic-ai-slim", "pydantic_ai", "pydantic_ai.agent", "2.82", pydantic_ai.DIALECT
+            "pydantic_ai", "pydantic-ai-slim", "pydantic_ai", "pydantic_ai.agent", pydantic_ai.DIALECT
         ),
-        Integration("starlette", "starlette", "starlette", "starlette.applications", "0.20"),
-        Integration("strands", "strands-agents", "strands", "strands.event_loop", "1.70", strands.DIALECT),
+        Integration("starlette", "starlette", "starlette", "starlette.applications"),
+        Integration("strands", "strands-agents", "strands", "strands.event_loop", strands.DIALECT),
     )
 }
 _lock = ForkSafeLock()

@@ -73,7 +73,10 @@ class StepScope:
         """End the step, also if we fail to read how it went."""
         self._context = None
         try:
-            self.returned(value) if error is None else self.raised(error)
+            if error is None:
+                self.returned(value)
+            else:
+                self.raised(error)
         except Exception as fault:
             guard.internal_error("ending a step", fault)
             if self.step is not None:
@@ -105,11 +108,41 @@ class StepScope:
         finally:
             self.suspend()
 
+    def __enter__(self) -> None:
+        self.resume()
+
+    def __exit__(self, *_: object) -> None:
+        self.suspend()
+
     def _hear(self, item: object) -> None:
         try:
             self.yielded(item)
         except Exception as error:
             guard.internal_error("reading a stream", error)
+
+
+class Reader(StepScope):
+    """Whoever reads a stream. Once it has left, a step that is cancelled inside it is `interrupted`.
+
+    Frameworks cancel a run whose reader has left, just as a timeout would. Around a generator this scope sees
+    the reader leave. Elsewhere, start the work inside `with reader:`, and set `reader_left` later.
+    """
+
+    def __init__(self, step: TrackedStep | None = None) -> None:
+        super().__init__(step)
+        self._outer_reader = ambient.reader.get()
+
+    @property
+    def has_left(self) -> bool:
+        return self.reader_left or (self._outer_reader is not None and self._outer_reader.has_left)
+
+    def resume(self) -> None:
+        super().resume()
+        self._reader_token = ambient.reader.set(self)  # type: ignore[arg-type]
+
+    def suspend(self) -> None:
+        ambient.restore(self._reader_token)
+        super().suspend()
 
 
 # Given the instance, if the function is a method, and the arguments. None means that the call is no step.
@@ -119,7 +152,10 @@ Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], A
 
 
 def scoped(begin: Begin) -> Callable[[Callable[..., Any]], Wrapper]:
-    """For a `Patch`: each call runs in the scope that `begin` gives, made when the call starts to run."""
+    """For a `Patch`: each call runs in the scope that `begin` gives, made when the call starts to run.
+
+    Inside a wrapper of your own, `scoped(begin)(function)(function, instance, args, kwargs)` makes one call.
+    """
     guarded = guard.Guard("starting a step")(begin)
 
     def wrap(original: Callable[..., Any]) -> Wrapper:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
+from ..conventions.replies import Reply
 from ..core import answers, guard, settings
 from ..core.content import Message, captured, captured_messages
 from ..core.outcomes import AGENTS, CONTAINERS, SUCCESS, Kind, Outcome, Verdict, failure
@@ -15,7 +16,7 @@ from ..core.rows import Row
 from ..core.tasks import Tasks, is_malformed
 from ..core.text import name_of
 from ..core.values import is_a, size_of
-from ..spans.step import SpanStep
+from ..spans.step import SpanStep, Writes
 from ..spans.step_attributes import input_attributes
 
 
@@ -75,6 +76,8 @@ class TrackedStep(SpanStep):
     library_has_metrics = False
     # An open step that waits for a person has not hung.
     waits_for_person = False
+    # The kinds of step whose failures its integration cannot see on this version of the framework.
+    unseen: frozenset[Kind] = frozenset()
 
     # For `still_running`: when a step beneath this last ended, and the records written since.
     quiet_since_ns = 0
@@ -140,6 +143,27 @@ class TrackedStep(SpanStep):
         """Keep a model's reply. Ask `keeps_content` before making it."""
         finish_reason = finish_reason or ("tool_call" if reply.tool_calls else "stop")
         self.output = captured_messages([reply._replace(role="assistant", finish_reason=finish_reason)])
+
+    def replied(self, reply: Reply, verdict: Verdict = SUCCESS) -> Verdict:
+        """End a model call with its usage, stop reason and output, or report these if its span will end it.
+
+        Returns the verdict, which is the one given unless the reply is unusable.
+        """
+        verdict = reply.unusable() or verdict
+        try:
+            self.end_attributes.update(reply.attributes)
+            if reply.finish_reason:
+                self.end_attributes[attr.FINISH_REASONS] = (reply.finish_reason,)
+            self.output_size = len(reply.text)
+            if self.keeps_content():
+                said = Message("assistant", reply.text, reply.tool_calls, parts=reply.parts)
+                self.set_reply(said, reply.finish_reason)
+        finally:
+            if self.writes is not Writes.NEVER:
+                self.finish(verdict)
+            else:
+                self.report(None if verdict is SUCCESS else verdict)
+        return verdict
 
     def chunk_arrived(self) -> None:
         """A model's reply is streamed. Only the first call counts."""

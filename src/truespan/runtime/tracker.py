@@ -20,7 +20,7 @@ from ..core.content import captured
 from ..core.forks import after_fork
 from ..core.hooks import SUPPRESSED
 from ..core.ledger import MAX_AGE_SECONDS, Ledger
-from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, failure
+from ..core.outcomes import AGENTS, UNKNOWN, Kind, Outcome, Verdict, failure
 from ..core.results import reads_as_failure
 from ..core.steps import Attributes, Listener
 from ..core.text import name_of
@@ -195,6 +195,8 @@ class Tracker:
         verdict = answers.apply(step, verdict, time_ns)
         if verdict.outcome is Outcome.SUCCESS and step.is_counted:
             _note_evidence(step)
+        if verdict.outcome is Outcome.SUCCESS and step.kind in step.unseen:
+            verdict = UNKNOWN
         if step.task is not None:
             step.number_task(verdict)
         is_failed_tool = step.kind is Kind.TOOL and verdict.failed and step.is_counted

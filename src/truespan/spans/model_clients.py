@@ -7,10 +7,12 @@ import sys
 from ..conventions.dialects import is_client_instrumentation
 
 
-def any_client_is_instrumented() -> bool:
+def active_instrumentors() -> list[object]:
+    """The other instrumentations that are on. Each is a singleton of a subclass of OpenTelemetry's base."""
     base = getattr(sys.modules.get("opentelemetry.instrumentation.instrumentor"), "BaseInstrumentor", None)
-    return base is not None and any(
-        is_client_instrumentation(cls.__module__)
-        and getattr(getattr(cls, "_instance", None), "is_instrumented_by_opentelemetry", False)
-        for cls in base.__subclasses__()
-    )
+    instances = [getattr(cls, "_instance", None) for cls in base.__subclasses__()] if base else ()
+    return [each for each in instances if getattr(each, "is_instrumented_by_opentelemetry", False)]
+
+
+def any_client_is_instrumented() -> bool:
+    return any(is_client_instrumentation(type(each).__module__) for each in active_instrumentors())

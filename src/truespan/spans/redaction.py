@@ -70,7 +70,8 @@ def _may_change(span: ReadableSpan, kept: Collection[str]) -> bool:
     if options.redact is not None or not options.scrub:
         return options.changes_text
     texts = [span.name, span.status.description or ""]
-    for holder in (span, *span.events, *span.links):
+    holders: tuple[Any, ...] = (span, *span.events, *span.links)
+    for holder in holders:
         for key, value in (holder.attributes or {}).items():
             if key not in kept and not isinstance(value, (int, float)):
                 if _is_named_secret(key, value):
