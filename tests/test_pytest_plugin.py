@@ -169,3 +169,25 @@ def test_fine_imports():
     results = failures(tmp_path, first + PROJECT)
 
     assert [name for name, message in results.items() if message] == ["test_breaks_by_itself"]
+
+
+UNSEEN = """
+import langchain_core.tools.base
+from langchain_core.runnables import RunnableLambda
+
+del langchain_core.tools.base.BaseTool.run
+
+def test_runs_the_framework():
+    RunnableLambda(str).invoke(1)
+
+def test_runs_no_framework():
+    assert str(1) == "1"
+"""
+
+
+def test_the_flag_fails_a_test_that_runs_a_framework_which_cannot_be_seen(tmp_path):
+    results = failures(tmp_path, UNSEEN, FLAG)
+
+    assert results["test_runs_no_framework"] is None
+    assert "truespan cannot see" in results["test_runs_the_framework"]
+    assert "it has no BaseTool.run" in results["test_runs_the_framework"]

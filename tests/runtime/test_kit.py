@@ -34,17 +34,17 @@ class Agent(SimpleNamespace):
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     row, source = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    monkeypatch.setitem(INTEGRATIONS, "tinyloop", eval(row, {"Integration": Integration}))
     module = types.ModuleType("truespan.integrations.tinyloop")
     module.__package__ = "truespan.integrations"
     exec(source, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setitem(INTEGRATIONS, "tinyloop", eval(row, {"Integration": Integration}))
     monkeypatch.syspath_prepend(tmp_path)
 
-    def install(version="1.2"):
-        (tmp_path / "tinyloop.py").write_text(FRAMEWORK)
+    def install(source=FRAMEWORK):
+        (tmp_path / "tinyloop.py").write_text(source)
         (tmp_path / "tinyloop-1.dist-info").mkdir()
-        (tmp_path / "tinyloop-1.dist-info/METADATA").write_text(f"Name: tinyloop\nVersion: {version}\n")
+        (tmp_path / "tinyloop-1.dist-info/METADATA").write_text("Name: tinyloop\nVersion: 1.2\n")
         importlib.invalidate_caches()
 
     yield install
@@ -69,11 +69,16 @@ def test_the_manuals_example_loads_on_import_and_tells_the_truth(install, traces
     assert str(inspect.signature(sys.modules["tinyloop"].Agent.run)) == "(self, question)"
 
 
-def test_a_version_that_is_too_old_is_named_and_left_alone(install, traces, caplog):
-    install("0.9.3")
+def test_a_version_that_hides_failures_gets_no_success_and_one_warning(install, traces, caplog):
+    install(FRAMEWORK.replace("def call(self, **arguments)", "def __call__(self, **arguments)"))
+    tinyloop = importlib.import_module("tinyloop")
+    tool = tinyloop.Tool(name="ask", function=str, call=str)
+    tinyloop.Agent(name="lead", tools=[tool]).run("Go")
+    tinyloop.Agent(name="scout", tools=[]).run("Go")
 
-    assert play() == "Fine." and not traces.spans
-    assert "tinyloop 0.9.3 is too old to be traced; install 'tinyloop>=1.0'" in caplog.text
+    assert traces.tree() == ["run lead unknown", "run scout error"]
+    (warning,) = caplog.messages
+    assert "cannot see how steps end in tinyloop 1.2: it has no Tool.call" in warning
 
 
 def test_an_integration_can_be_switched_off_by_name(install, traces):

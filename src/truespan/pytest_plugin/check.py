@@ -12,6 +12,7 @@ from ..runtime import registry
 from ..runtime.tracker import live
 from ..turn.row_store import RowStore
 from ..turn.tree import drawn
+from .blind_spots import blind_spots_met
 from .stand_in import recording
 
 _WAY_OUT = "If the test means this to happen, mark it with @pytest.mark.allow_hidden_failures."
@@ -27,7 +28,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     registry.enable(for_all=True)
     live.listeners += (store,)
     try:
-        with recording():
+        with recording(), blind_spots_met() as blind_spots:
             yield
     except Exception:
         if tree := drawn(store.rows()):
@@ -41,3 +42,5 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         headline = escaped(f"hidden failure in {first.kind} {first.name}: {first.reason}{more}")
         tree = drawn(rows, dict.fromkeys(cause.run for cause in hidden))
         pytest.fail(f"{headline}\n\n{tree}\n\n{_WAY_OUT}", pytrace=False)
+    if blind_spots:
+        pytest.fail(f"a failure may be hidden, since truespan {' and '.join(sorted(blind_spots))}", pytrace=False)
