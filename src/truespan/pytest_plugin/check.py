@@ -43,4 +43,6 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         tree = drawn(rows, dict.fromkeys(cause.run for cause in hidden))
         pytest.fail(f"{headline}\n\n{tree}\n\n{_WAY_OUT}", pytrace=False)
     if blind_spots:
-        pytest.fail(f"a failure may be hidden, since truespan {' and '.join(sorted(blind_spots))}", pytrace=False)
+        pytest.fail(
+            f"a failure may be hidden, since truespan {' and '.join(sorted(blind_spots))}", pytrace=False
+        )
