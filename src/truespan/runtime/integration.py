@@ -48,10 +48,6 @@ class Integration(Source):
         self.guard = guard.Guard(f"the {name} integration")
 
     @property
-    def captures_content(self) -> bool:
-        return settings.current.capture_content
-
-    @property
     def tracer_provider(self) -> TracerProvider | None:
         """For a framework whose own tracing we switch on. None is the global one."""
         return live.writer.provider

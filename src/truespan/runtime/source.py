@@ -27,6 +27,10 @@ class Source:
         self.now = tracker.now
         self.infer_delegation = tracker.infer_delegation
 
+    @property
+    def captures_content(self) -> bool:
+        return settings.current.capture_content
+
     def here(self) -> Context:
         """The present place in the trace, for a step that will be started later with `at`."""
         return ambient.CONTEXT.get() if self._context is None else self._context
