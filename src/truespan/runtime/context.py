@@ -17,6 +17,7 @@ __all__ = [
     "current_step",
     "enter",
     "headers",
+    "is_in_another_turn",
     "keeps_content",
     "label_current_span",
     "own_step",
@@ -38,6 +39,11 @@ def own_step(span: Any = None) -> TrackedStep | None:
     if step is None or step.foreign is None or step.foreign.get_span_context() != span.get_span_context():
         return None
     return step
+
+
+def is_in_another_turn(step: TrackedStep) -> bool:
+    """Whether the running code is in a turn that does not hear of this step."""
+    return any(each.is_watching and each not in step.watchers for each in ambient.watchers.get())
 
 
 def enter(step: TrackedStep, span: Any = None) -> object:

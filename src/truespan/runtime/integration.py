@@ -28,6 +28,7 @@ class Integration(Source):
     traces_all = False
     # Why `unseen` is not empty.
     blind_spot = ""
+    warn_once = staticmethod(guard.warn_once)
     _is_wanted = _is_hooked = False
     _installed: ModuleType | None = None
 
