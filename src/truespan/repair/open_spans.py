@@ -68,7 +68,7 @@ class OpenSpan:
             self.may_be_step = False
             return
         self.in_flight = sys.exc_info()[1]
-        if (claim := ambient.claim.get()) is not None:
+        if (claim := ambient.claim.get()) is not None and claim.scope in ("", scope_of(self.span)):
             self._observe(None, claim)
         else:
             self.recognise()

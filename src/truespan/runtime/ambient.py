@@ -58,6 +58,7 @@ class Reader:
 @dataclass
 class Claim:
     step: TrackedStep | None
+    scope: str = ""
     # What the latest span became, if it did not become that step's.
     plumbing: TrackedStep | None = None
     # The live span that became the step's.
@@ -72,9 +73,12 @@ claim: ContextVar[Claim | None] = ContextVar("truespan-claim", default=None)
 
 
 @contextlib.contextmanager
-def standing_for(step: TrackedStep | None) -> Iterator[Claim]:
-    """Other libraries' spans that start in this block stand for this step; with None, they are plumbing."""
-    made = Claim(step)
+def standing_for(step: TrackedStep | None, scope: str = "") -> Iterator[Claim]:
+    """Other libraries' spans that start in this block stand for this step; with None, they are plumbing.
+
+    With a `scope`, that holds only for the spans of that instrumentation scope.
+    """
+    made = Claim(step, scope)
     tag_of(CONTEXT.get().get(SPAN))
     token = claim.set(made)
     try:
