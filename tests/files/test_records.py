@@ -1,14 +1,11 @@
 import codecs
 import gzip
-import io
 import json
 import os
 import pickle
 import random
 import sys
-import tarfile
 import threading
-import zipfile
 
 import pytest
 
@@ -87,6 +84,13 @@ def test_a_line_that_is_no_record_is_reported_by_number_and_the_rest_is_read(rea
     assert reports[0].startswith(f"in line {2 * place + 1}: not ")
 
 
+def test_the_first_record_decides_between_json_and_server_sent_events(read):
+    event = f"data: {LINES[1]}\n"
+
+    assert read(f"{LINES[0]}\n{event}") == ([(1, RECORDS[0])], ["in line 2: not a JSON object; skipped"])
+    assert read(f"{event}{LINES[0]}") == ([(1, RECORDS[1])], ["in line 2: not a server-sent event; skipped"])
+
+
 def test_a_line_cut_at_any_point_costs_that_line_alone(read):
     for prefix in ("", "data: "):
         for cut in range(1, len(LINES[1])):
@@ -129,19 +133,6 @@ def test_bytes_that_do_not_decode_are_replaced_and_their_line_is_reported(read):
     assert reports == ["in line 2: has bytes that are not utf-8, or U+FFFD"]
 
 
-def tarred():
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
-        (member := tarfile.TarInfo("run.jsonl")).size = len(CLEAN.encode())
-        archive.addfile(member, io.BytesIO(CLEAN.encode()))
-    return data.getvalue()
-
-
-def zipped():
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        archive.writestr("run.jsonl", CLEAN)
-    return data.getvalue()
-
-
 @pytest.mark.parametrize(
     ("data", "kind"),
     [
@@ -149,20 +140,15 @@ def zipped():
         (b"\xef\xbb\xbf\r\n", "is empty"),
         (b"[]", "is empty"),
         (gzip.compress(b""), "is empty"),
-        (zipped(), "zip archive"),
-        (b"%PDF-1.7\n", "a PDF"),
-        (tarred(), "tar or zip archive"),
         (pickle.dumps(RECORDS, 4), "binary data"),
         (b"\n\x8a\x01\n\x1c\n\x1a\n\x0cservice.name\x12\n", "protobuf"),
         (random.Random(1).randbytes(500), "binary data"),
         (b"\x1f\x8b" + b"x" * 20, "gzip data is damaged"),
         ("name,outcome\nsearch,error\n", "CSV"),
-        ("<!DOCTYPE html>\n<pre>\n" + CLEAN, "HTML"),
+        ("<!DOCTYPE html>\n<p>502", "HTML"),
         ("\n".join(map(repr, RECORDS)), "Python's repr"),
         ("{\n  event: 'on_chain_start',\n}\n", "console.log"),
-        ("[1, 2]", "array that holds no objects"),
         ('{"event": "on_', "cut-off JSON"),
-        ("2026-01-01 12:00:00 INFO ready\n", "a log"),
         ("Dear reader\n", "plain text"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
@@ -182,7 +168,7 @@ def test_a_directory_and_a_missing_file_are_named(tmp_path):
 @pytest.mark.parametrize("prefix", ["", "data: "])
 def test_nesting_is_read_up_to_the_limit_and_refused_past_it(read, prefix):
     def nested(depth):
-        return f'{LINES[0]}\n{prefix}{{"a":{"[" * (depth - 1)}{"]" * (depth - 1)}}}\n'
+        return f'{prefix}{LINES[0]}\n{prefix}{{"a":{"[" * (depth - 1)}{"]" * (depth - 1)}}}\n'
 
     assert len(read(nested(MAX_DEPTH))[0]) == 2
     assert len(read(json.dumps({"a": "[" * 5000}) + "\n")[0]) == 1

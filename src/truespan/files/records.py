@@ -1,7 +1,7 @@
-"""Reads JSON records, in any framing: lines, an array, indented documents or server-sent events.
+"""Reads JSON records: lines, indented documents, an array, or server-sent events.
 
-One scanner serves them all, so a file may mix them. It asks for another line only when the record at hand
-is incomplete, so a live pipe's records come out as they arrive.
+The reader asks for another line only when the record at hand is incomplete, so the records of a live pipe
+come out as they arrive.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import sse
@@ -22,8 +22,8 @@ __all__ = ["MAX_DEPTH", "MAX_RECORD_BYTES", "InputError", "input_name", "read_re
 MAX_RECORD_BYTES = 32 << 20
 MAX_DEPTH = 500
 
-# Besides white space: the BOMs of files that were joined, JSON text sequences, and DOS's end of file.
-_BETWEEN = re.compile("[ \t\f,\ufeff\x1e\x1a\xa0]*")
+# Files that were joined have a BOM in the middle.
+_BETWEEN = re.compile("[ \t,\ufeff]*")
 _SPACE = re.compile(r"\s*")
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*(?:\{|\]\s*?(?:\n|\Z)|\Z)")
 _END_OF_ELEMENT = re.compile(r"\s*[,\]]")
@@ -78,17 +78,17 @@ class _Scanner:
         self._name, self._report = source.name, report
         self._max_size, self._keeps_names = max_size, keeps_names
         self._lines = source.lines(max_size + 1)
-        self._events = sse.EventReader(self._whole)
         # The text that has been read and not used starts at `_at`, on line `_line`.
         self._text, self._at, self._line = "", 0, 1
         self._in_array = False
 
     def records(self, unread: re.Pattern[str] | None) -> Records:
-        """A line that is one object is by far the commonest case, so it takes a short cut."""
+        """A line that is one object is by far the commonest case, so it is parsed without scanning."""
         head, tail, value = "", "", None
+        has_json = False
         for line in self._lines:
             is_whole = False
-            if line[0] == "{" and line.endswith("}\n") and not self._events.size:
+            if line[0] == "{" and line.endswith("}\n"):
                 try:
                     if tail and line.startswith(head) and line.endswith(tail):
                         end = _parse(line, len(head))[1]
@@ -102,25 +102,35 @@ class _Scanner:
                 except (ValueError, RecursionError):
                     is_whole = False
             if is_whole:
+                has_json = True
                 yield self._line, value
                 self._line += 1
-            else:
-                self._text, self._at = line, 0
-                while self._at < len(self._text):
-                    yield from self._next_in_text()
-        yield from self._usable(self._events.end())
+                continue
+            self._text, self._at = line, 0
+            if not has_json and sse.FIELD.match(line):
+                yield from self._server_sent_events()
+            while self._at < len(self._text):
+                for record in self._next_in_text():
+                    has_json = True
+                    yield record
         if self._in_array:
             self._report(f"{self._place(self._line)}: the array is never closed (cut off?)")
+
+    def _server_sent_events(self) -> Records:
+        """Read the rest of the input as server-sent events."""
+        events = sse.EventReader(self._whole)
+        while self._peek_line() is not None:
+            line, text = self._line, self._take_line()
+            self._check_size(events.size + len(text), line)
+            is_field = sse.FIELD.match(text)
+            yield from self._usable(events.take(text, line) if is_field else events.end())
+            if not is_field and text.strip():
+                self._skipped(line, "not a server-sent event")
+        yield from self._usable(events.end())
 
     def _next_in_text(self) -> Records:
         self._at = _BETWEEN.match(self._text, self._at).end()  # type: ignore[union-attr]
         line, first = self._line, self._text[self._at : self._at + 1]
-        if sse.FIELD.match(self._text, self._at) and not self._in_array:
-            text = self._take_line()
-            self._check_size(self._events.size + len(text), line)
-            yield from self._usable(self._events.take(text, line))
-            return
-        yield from self._usable(self._events.end())
         if first in ("", "\n"):
             self._advance(self._at + len(first))
         elif first == "]" if self._in_array else first == "[" and self._opens_array():
@@ -132,11 +142,11 @@ class _Scanner:
         elif (text := self._take_line()).startswith('["') and self._keeps_names:
             part = self._whole(text, line)  # as `json.dumps` writes a `StreamPart`
             is_part = part is not DAMAGED and len(part) in (2, 3)
-            yield from self._usable(iter([(line, NamedEvent(*part[:2]) if is_part else part)]))
+            yield from self._usable([(line, NamedEvent(*part[:2]) if is_part else part)])
         else:
             self._skipped(line, "not a JSON object")
 
-    def _usable(self, events: Records) -> Records:
+    def _usable(self, events: Iterable[tuple[int, Any]]) -> Records:
         for line, event in events:
             value = event.data if type(event) is NamedEvent and not self._keeps_names else event
             if isinstance(value, (dict, NamedEvent)):
@@ -233,7 +243,7 @@ class _Scanner:
             size += len(piece)
             if size >= enough:
                 break
-            if stops_early and piece[-2:] == "}\n" and (piece[0] not in " \t" or pieces[-2][-1:] != "\n"):
+            if stops_early and piece[0] not in " \t" and piece.endswith("}\n"):
                 break
         self._text, self._at = "".join(pieces), kept
         return size > unused

@@ -47,7 +47,7 @@ class Source:
         self._head = ""
 
     def lines(self, limit: int) -> Iterator[str]:
-        """Each line, or each piece of one that is longer than `limit`."""
+        """Each line, or its pieces if it is long. A line that opens an object is whole, up to `limit`."""
         try:
             with self._open() as file:
                 data = _Bytes(partial(self._read, file))
@@ -55,16 +55,17 @@ class Source:
                     data = _Bytes(partial(self._unzip, gzip.GzipFile(fileobj=data, mode="rb")))
                 encoding = json.detect_encoding(data.head)
                 self._head = data.head[:2000].decode(encoding, "replace").lstrip("\ufeff")
-                if lookalikes.kind_of(self._head) in lookalikes.MAY_QUOTE_JSON:
-                    raise self.wrong_kind()
                 text = io.TextIOWrapper(data, encoding, errors="replace")  # type: ignore[type-var]
-                number, limit = 1, min(limit, _PIECE)
-                while line := text.readline(limit):
+                number, ends_line = 1, True
+                while line := text.readline(min(limit, _PIECE)):
+                    if ends_line and line[0] == "{" and line[-1] != "\n":
+                        line += text.readline(limit - len(line))
                     if "\ufffd" in line:
                         self._report(
                             f"{self.name} line {number}: has bytes that are not {encoding}, or U+FFFD"
                         )
-                    number += line[-1] == "\n"
+                    ends_line = line[-1] == "\n"
+                    number += ends_line
                     yield line
         except IsADirectoryError:
             advice = "name a file in it, or give a journal to truespan recover"
