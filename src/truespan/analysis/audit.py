@@ -71,7 +71,7 @@ def _judged_alone(span: SpanRecord) -> tuple[int, str | None, str | None]:
 
 
 def _marks(span: Span) -> int:
-    return int(span.details.extra[0])
+    return int(span.shape.extra[0])
 
 
 def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span, str | None]]:
@@ -80,7 +80,7 @@ def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span,
     reported: set[Span] = set()
     went_on_ns = _last_sign_of_a_cause(trace)
     for span in trace:
-        marks, name, reason = span.details.extra
+        marks, name, reason = span.shape.extra
         what, step = _BY_NAME.get(name), found.repeats.get(span, span)
         if marks & _READER_MAY_HAVE_LEFT and went_on_ns < span.end_ns:
             what, reason = Doubt.OUTCOME_UNKNOWN, _CANCELLED_FROM_OUTSIDE

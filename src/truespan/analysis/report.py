@@ -10,13 +10,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..core.causes import Cause, causes, outstanding, specialist
 from ..core.outcomes import OTHER_ERROR, Kind, Outcome
 from ..core.reasons import NO_REASON
 from .findings import MAX_NAMES, OTHER_NAMES
+from .runs import Cause, is_run, judged, runs_in, without_quiet_nodes
 from .spans import HAS_UNRECOVERED_DELEGATION, Span
-from .steps import fill_in_cancellations, find_steps
-from .store import MISSING, Store
+from .store import Store
 
 MAX_GROUPS = 10_000
 MAX_ANSWERS = 10_000
@@ -52,12 +51,12 @@ class Group:
     # By trace number. Hidden failures come first, then any others that were not made good, then the latest.
     examples: dict[int, tuple[bool, bool, int]] = field(default_factory=dict)
 
-    def add(self, cause: Cause[Span], trace: int, user: str | None) -> None:
+    def add(self, cause: Cause, run: Span, trace: int, user: str | None) -> None:
         self.count += 1
         self.hidden += cause.hidden
         self.made_good += cause.made_good
         self.reason_varies |= cause.step.verdict.reason != self.reason
-        if time_ns := cause.step.time_ns or cause.run.time_ns:
+        if time_ns := cause.step.time_ns or run.time_ns:
             self.times_ns.append(time_ns)
         if user is not None:
             self.users.add(user)
@@ -107,19 +106,7 @@ class Report:
 
     def trees(self, trace: int) -> list[list[Span]]:
         """The steps of each run in a trace, and of each step that is in no run."""
-        steps = find_steps(self.store.trace(trace)).steps
-        fill_in_cancellations(steps)
-        tops: list[list[Span]] = []
-        tree_of: dict[Span | None, list[Span]] = {}
-        for step in steps:
-            above = step.parent_id
-            # A job that schedules its next run makes that run its child.
-            if above is None or (step.kind is Kind.RUN and 0 < above.end_ns <= step.start_ns):
-                step.parent_id = None
-                tops.append([])
-            tree_of[step] = tops[-1] if step.parent_id is None else tree_of[above]
-            tree_of[step].append(step)
-        return tops
+        return runs_in(self.store.trace(trace))
 
     def covers(self, steps: list[Span]) -> bool:
         return self.since_ns is None or _end_of(steps) >= self.since_ns
@@ -153,10 +140,10 @@ class Report:
             return
         user = next(filter(None, (step.details.user for step in steps)), None)
         steps = without_quiet_nodes(steps)
-        found = causes_in(steps)
+        found, troubles = judged(steps)
         for cause in found:
-            self.group_of(cause.step).add(cause, trace, cause.step.details.user or user)
-        hand_offs = _failed_hand_offs(steps)
+            self.group_of(cause.step).add(cause, top, trace, cause.step.details.user or user)
+        hand_offs = _failed_hand_offs(top, troubles)
         self.runs_that_hid += bool(hand_offs) or any(cause.hidden for cause in found)
         if hand_offs:
             self.answer_count += 1
@@ -164,35 +151,6 @@ class Report:
             answer = Answer(time_ns, trace, self.answer_count, top.name, conversation, user, hand_offs)
             push = heapq.heappush if len(self._answers) < MAX_ANSWERS else heapq.heappushpop
             push(self._answers, answer)
-
-
-def is_run(top: Span) -> bool:
-    """A delegation that has lost its parent is only a part of a run."""
-    return top.kind is Kind.RUN or (top.kind is Kind.DELEGATION and top.parent is not MISSING)
-
-
-def without_quiet_nodes(steps: list[Span]) -> list[Span]:
-    """As in a turn, a node stays only if it failed, or retried one that did. Changes `parent_id` to match."""
-    kept, left_out, failed_nodes = [], set(), set()
-    for step in steps:
-        if step.parent_id in left_out:
-            assert step.parent_id is not None
-            step.parent_id = step.parent_id.parent_id
-        if step.kind is Kind.NODE and step is not steps[0]:
-            if step.verdict.is_error and not step.forced_end:
-                failed_nodes.add(step.name)
-            elif step.outcome is not Outcome.SUCCESS or step.name not in failed_nodes:
-                left_out.add(step)
-                continue
-        kept.append(step)
-    return kept
-
-
-def causes_in(steps: list[Span]) -> list[Cause[Span]]:
-    found = causes(steps)
-    if is_run(steps[0]):
-        return found
-    return [Cause(each.step, each.run, each.made_good, hidden=False) for each in found]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -207,16 +165,14 @@ def _end_of(steps: list[Span]) -> int:
     return steps[0].end_ns or max(step.time_ns for step in steps)
 
 
-def _failed_hand_offs(steps: list[Span]) -> list[tuple[str, str]]:
+def _failed_hand_offs(run: Span, troubles: list[Span]) -> list[tuple[str, str]]:
     """Those that the run's answer would have had a notice of."""
-    run = steps[0]
     if not is_run(run) or run.outcome is not Outcome.SUCCESS:
         return []
-    troubles = outstanding(steps, answering=[run])
     if not troubles:
         return [_ELSEWHERE] if run.flags & HAS_UNRECOVERED_DELEGATION else []
     failed = (
         step for step in troubles if step.verdict.failed and not (step.detached and step.end_ns > run.end_ns)
     )
-    named = dict.fromkeys((specialist(step), step.verdict.reason or NO_REASON) for step in failed)
+    named = dict.fromkeys((step.target or step.name, step.verdict.reason or NO_REASON) for step in failed)
     return list(named)[:_HAND_OFFS_AN_ANSWER]

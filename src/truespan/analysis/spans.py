@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any, NamedTuple
 
 from ..conventions import attributes as attr
@@ -33,84 +32,66 @@ _CONVERSATIONS = (
     *(attr.CONVERSATION_ID, "session.id", "langfuse.session.id"),
     *("traceloop.association.properties.session_id", "traceloop.association.properties.thread_id"),
 )
-_KINDS = {kind.value: kind for kind in Kind}
 _FORCED_ENDS = {each.value: each for each in ForcedEnd}
 
 
-class Details(NamedTuple):
-    """Many spans have the same, and so share one."""
+class Shape(NamedTuple):
+    """What a span says of itself, without anything unique to it, so that many spans share one."""
 
+    # HTTP, database and other spans of no dialect are plumbing here.
+    kind: Kind
+    name: str
+    verdict: Verdict
+    target: str | None
     flags: int
     scope: str
+    # What a command keeps for itself.
+    extra: Any = None
+
+
+class Details(NamedTuple):
     # As the file has them, so that masking cannot make two users one. Print them through `printable_id`.
     user: str | None
     conversation: str | None
     call_id: str | None
     # For a chain: the task of a graph that it runs in.
-    task: str | None
+    graph_task: str | None
     # Calls of one name with the same number did the same work; see `core.tasks`.
-    task_number: int | None
-    # What a command keeps for itself.
-    extra: Any
+    task: int | None
 
 
 class Span:
-    """One trace can have a million, so it has few fields. As a step it is a `core.causes.ExplainedWork`."""
+    """One trace can have a million, so it has few fields."""
 
     __slots__ = (
-        *("details", "end_ns", "kind", "name", "parent", "parent_id"),
-        *("reply_id", "start_ns", "target", "verdict"),
+        *("details", "end_ns", "kind", "parent", "parent_id"),
+        *("reply_id", "shape", "start_ns", "target", "verdict"),
     )
 
-    start_ns: int
-    end_ns: int
-
-    def __init__(self, fields: tuple[Any, ...]) -> None:
-        kind, name, self.start_ns, self.end_ns, verdict, target, details = fields
-        # HTTP, database and other spans of no dialect are plumbing here.
-        self.kind = _KINDS[kind]
-        self.name: str = sys.intern(name)
-        self.verdict = _verdict(*verdict)
-        self.target: str | None = target
-        self.details = _details(*details)
-        # The parent span, and the nearest step above. A step's id is the step itself.
-        self.parent: Any = None
+    def __init__(self, shape: Shape, details: Details, start_ns: int, end_ns: int, parent: Any) -> None:
+        self.shape, self.details, self.parent = shape, details, parent
+        self.start_ns, self.end_ns = start_ns, end_ns
+        # The span's place in its trace can change these three.
+        self.kind, self.verdict, self.target = shape.kind, shape.verdict, shape.target
+        # The nearest step above.
         self.parent_id: Span | None = None
         self.reply_id: Span | None = None
 
     @property
-    def id(self) -> Span:
-        return self
+    def name(self) -> str:
+        return self.shape.name
 
     @property
     def flags(self) -> int:
-        return self.details.flags
+        return self.shape.flags
 
     @property
     def outcome(self) -> Outcome:
         return self.verdict.outcome
 
     @property
-    def reason(self) -> str | None:
-        """None where another library gave only the exception's class."""
-        verdict = self.verdict
-        return None if verdict.reason == verdict.error_type and not self.flags & HAS_KIND else verdict.reason
-
-    @property
-    def forced_end(self) -> str | None:
-        return self.verdict.forced
-
-    @property
     def detached(self) -> bool:
         return bool(self.flags & IS_DETACHED)
-
-    @property
-    def call_id(self) -> str | None:
-        return self.details.call_id
-
-    @property
-    def task(self) -> int | None:
-        return self.details.task_number
 
     @property
     def time_ns(self) -> int:
@@ -118,30 +99,32 @@ class Span:
         return max(self.start_ns, self.end_ns)
 
 
-def fields_of(span: SpanRecord, extra: object = None) -> tuple[Any, ...]:
-    """What `Span` is made from, in types that `marshal` writes."""
+def shape_of(span: SpanRecord) -> Shape:
+    """For a span that truespan judged, this may read only the attributes that `store` keys its cache by."""
     attributes = span.attributes
     role = None if attr.RECORD in attributes else role_of(attributes, span.scope, span.name)
-    kind, name, verdict, flags = Kind.PLUMBING, span.name, UNKNOWN, 0
-    target = call_id = task = None
-    if role is not None:
-        kind = role if isinstance(role, Kind) else Kind.PLUMBING
-        name = (role is Kind.NODE and _text(span, (attr.NODE_NAME,))) or evidence.step_name(span, role)
-        said = evidence.verdict_of_span(span, role)
-        verdict = said or (evidence.verdict_without_evidence(span, role) if _has_ended(span) else UNKNOWN)
-        flags = _flags(span, kind) | IS_CHAIN * (role == CHAIN)
-    if role == CHAIN and (read_task := dialect_of(span.scope).graph_task):
-        task = read_task(attributes)
-    if kind is Kind.TOOL:
-        target, call_id = _text(span, (attr.TARGET, attr.TRANSFER_TARGET)), _text(span, (attr.CALL_ID,))
-    error_type, target = verdict.error_type and _name(verdict.error_type), target and _name(target)
-    number = number if type(number := attributes.get(attr.TASK)) is int else None
-    return (
-        *(kind.value, _name(name), _time(span.start_ns), _time(span.end_ns)),
-        (verdict.outcome.value, verdict.reason, error_type, _text(span, (attr.FORCED_END,))),
-        target,
-        (flags, span.scope, _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, task, number, extra),
-    )
+    if role is None:
+        return Shape(Kind.PLUMBING, _name(span.name), UNKNOWN, None, 0, span.scope)
+    kind = role if isinstance(role, Kind) else Kind.PLUMBING
+    name = (role is Kind.NODE and _text(span, (attr.NODE_NAME,))) or evidence.step_name(span, role)
+    said = evidence.verdict_of_span(span, role)
+    verdict = said or (evidence.verdict_without_evidence(span, role) if _has_ended(span) else UNKNOWN)
+    forced = _FORCED_ENDS.get(_text(span, (attr.FORCED_END,)) or "")
+    verdict = Verdict(verdict.outcome, verdict.reason, printable_id(verdict.error_type), forced)
+    target = _text(span, (attr.TARGET, attr.TRANSFER_TARGET)) if kind is Kind.TOOL else None
+    flags = _flags(span, kind) | IS_CHAIN * (role == CHAIN)
+    return Shape(kind, _name(name), verdict, printable_id(target), flags, span.scope)
+
+
+def details_of(span: SpanRecord, shape: Shape) -> tuple[Any, ...]:
+    """The fields of `Details`, in a plain tuple, which `marshal` can write."""
+    attributes, call_id, graph_task = span.attributes, None, None
+    if shape.kind is Kind.TOOL:
+        call_id = _text(span, (attr.CALL_ID,))
+    elif shape.flags & IS_CHAIN and (read_task := dialect_of(span.scope).graph_task):
+        graph_task = read_task(attributes)
+    task = task if type(task := attributes.get(attr.TASK)) is int else None
+    return _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, graph_task, task
 
 
 def printable_id(text: str | None) -> str | None:
@@ -178,23 +161,13 @@ def _has_ended(span: SpanRecord) -> bool:
     return not span.end_ns <= 0 < span.start_ns
 
 
-def _time(nanoseconds: int) -> int:
-    return nanoseconds if 0 < nanoseconds < 2**63 else 0
-
-
 def _text(span: SpanRecord, keys: tuple[str, ...]) -> str | None:
-    value = verdicts.first_of(span.attributes, keys)
-    return None if value is None or value == "" else str(value)
+    for key in keys:
+        if (value := span.attributes.get(key)) is not None:
+            return str(value) or None
+    return None
 
 
 @functools.lru_cache(maxsize=1024)
 def _name(text: str) -> str:
     return name_of(masked(text))
-
-
-_details = functools.lru_cache(maxsize=1024)(Details)
-
-
-@functools.lru_cache(maxsize=1024)
-def _verdict(outcome: str, reason: str | None, error_type: str | None, forced: str | None) -> Verdict:
-    return Verdict(Outcome(outcome), reason, error_type, _FORCED_ENDS.get(forced or ""))

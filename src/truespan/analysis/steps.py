@@ -51,11 +51,11 @@ def find_steps(spans: list[Span]) -> Found:
     found = Found([], {}, set())
     has_ours = any(span.flags & HAS_KIND for span in spans)
     for span in spans if has_ours else ():
-        if not span.flags & HAS_KIND and dialect_of(span.details.scope).shadowed_by:
+        if not span.flags & HAS_KIND and dialect_of(span.shape.scope).shadowed_by:
             span.kind = Kind.PLUMBING  # an integration of ours wrote the step for this call
     for span in () if has_ours else spans:
-        chain, task = span.parent, span.details.task
-        if task and isinstance(chain, Span) and chain.flags & IS_CHAIN and chain.details.task != task:
+        chain, task = span.parent, span.details.graph_task
+        if task and isinstance(chain, Span) and chain.flags & IS_CHAIN and chain.details.graph_task != task:
             chain.kind = Kind.RUN
     _mark_chains_that_are_runs(spans)
     replies: dict[Span | None, Span] = {}
@@ -128,10 +128,10 @@ def _inherit(span: Span, parent: Span) -> None:
         span.details = own._replace(
             user=own.user or above.user, conversation=own.conversation or above.conversation
         )
-    if own.flags & MAY_BE_CUT_OFF and above.flags & STATES_ERROR:
+    if span.flags & MAY_BE_CUT_OFF and parent.flags & STATES_ERROR:
         span.verdict = inherited(parent.verdict) or span.verdict
     elif span.outcome is Outcome.CANCELLED and parent.outcome is Outcome.INTERRUPTED:
-        span.verdict = span.verdict if own.flags & (HAS_KIND | HAS_OUTCOME) else INTERRUPTED
+        span.verdict = span.verdict if span.flags & (HAS_KIND | HAS_OUTCOME) else INTERRUPTED
 
 
 def _owner(step: Span) -> Span | None:
@@ -151,7 +151,7 @@ def _is_same_call(span: Span, above: Span) -> bool:
         return True
     if span.name != above.name or above.flags & IS_CHAIN:
         return False
-    return span.details.scope != above.details.scope or bool(differences & IS_WORKFLOW)
+    return span.shape.scope != above.shape.scope or bool(differences & IS_WORKFLOW)
 
 
 def _apply_answer_rule(spans: list[Span], found: Found) -> None:

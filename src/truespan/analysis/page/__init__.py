@@ -10,8 +10,9 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from ..report import Group, Report, causes_in, without_quiet_nodes
+from ..report import Group, Report
 from ..report_forms import answer_json, cause_json, totals, why_empty
+from ..runs import judged, without_quiet_nodes
 from ..spans import Span, printable_id
 
 # With these budgets the page stays under 5 MB, whatever the input.
@@ -77,7 +78,7 @@ class _Chart:
 
 def _trace(report: Report, number: int, ranks: dict[int, int]) -> dict[str, Any]:
     trees = [without_quiet_nodes(tree) for tree in report.trees(number) if report.covers(tree)]
-    found = {cause.step: cause for tree in trees for cause in causes_in(tree)}
+    found = {cause.step: cause for tree in trees for cause in judged(tree)[0]}
     steps = [step for tree in trees for step in tree]
     # In a long trace, the first cause of each group goes before the others.
     firsts = {id(report.group_of(step)): step for step in reversed(found)}
