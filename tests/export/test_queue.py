@@ -42,7 +42,7 @@ def test_a_flush_reports_a_loss_once():
         assert [pipeline.force_flush(), pipeline.force_flush()] == [False, True]
 
 
-def test_a_failure_dressed_as_a_success_is_repaired_and_outlives_a_flood():
+def test_a_failure_shown_as_a_success_is_repaired_and_outlives_a_flood():
     endpoint = Endpoint()
     endpoint.open.clear()
     with delivering(endpoint) as (tracer, _):
@@ -98,7 +98,7 @@ def test_a_span_is_kept_for_the_destination_that_lacks_it_and_the_other_gets_it_
         names, _ = burst(tracer, 10)
         pipeline.force_flush()
         monkeypatch.setattr(log.Log, "_is_worth_rewriting", lambda _: True)
-        pipeline.journal._beat()
+        pipeline.journal._heartbeat()
     for is_back in (False, True):
         down.accepts = lambda spans, is_back=is_back: is_back
         with delivering(up, down, journal=tmp_path):

@@ -5,18 +5,16 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from ..console.printer import TreePrinter, ends_its_trace
+from ..export.journal.directory import Directory
+from ..export.journal.recovery import Recovery, Tally
 from ..export.sender import Sender
 from ..setup import journalling
 from ..setup.exporters import has_otlp_endpoint
 from . import output
 from .errors import BAD_INPUT, FAILED, CommandError, complain, raise_if_unprinted
 from .screen import Screen
-
-if TYPE_CHECKING:
-    from ..export.journal.directory import Directory
 
 
 def add_directory(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +27,6 @@ def journal_in(arguments: argparse.Namespace, key: str = "") -> tuple[Directory,
     """The directory and its files. `key` selects among those of the default directory."""
     if os.name != "posix":
         raise CommandError("the journal needs POSIX file locks, which this system lacks")
-    from ..export.journal.directory import Directory
-
     path = arguments.directory or journalling.chosen_path(None)
     directory = Directory(os.path.expanduser(path)) if path else Directory.default(key)
     try:
@@ -54,8 +50,6 @@ def run(arguments: argparse.Namespace) -> int:
     directory, names = journal_in(
         arguments, journalling.backend_key(arguments.endpoint) if has_endpoint else ""
     )
-    from ..export.journal.recovery import Recovery, Tally  # it needs POSIX, which `journal_in` checks
-
     if not names:
         complain(f"nothing to recover in {directory.path}")
         return 0

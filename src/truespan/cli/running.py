@@ -16,7 +16,9 @@ from ..console import terminal
 from ..console.tree import for_drawing, print_trace
 from ..conventions.span_record import SpanRecord, record_of
 from ..core.text import escaped
-from ..export.journal.reading import NewerFormatError, above
+from ..export.journal import locks
+from ..export.journal.directory import pid_in
+from ..export.journal.reading import NewerFormatError, above, running_in
 from .errors import BAD_INPUT, complain, raise_if_unprinted
 from .recover import add_directory, journal_in
 from .screen import Screen
@@ -26,14 +28,12 @@ add_arguments = add_directory
 
 def run(arguments: argparse.Namespace) -> int:
     directory, names = journal_in(arguments)
-    from ..export.journal import live_journal, locks  # they need POSIX, which `journal_in` checks
-    from ..export.journal.directory import pid_in
 
     screen, processes, spans_shown, unreadable = Screen(sys.stdout), 0, 0, 0
     for name in (name for name in names if name.endswith(locks.SUFFIX)):
         path = os.path.join(directory.path, name)
         try:
-            spans = live_journal.open_spans(path)
+            spans = running_in(path)
         except (NewerFormatError, OSError) as error:
             unreadable += 1
             complain(

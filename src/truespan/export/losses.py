@@ -49,7 +49,10 @@ class Losses:
             for count, cause in self.take():
                 guard.logger.warning(
                     "truespan: dropped %d spans (%d in all), because %s %s",
-                    *(count, self.total, self._destination, cause),
+                    count,
+                    self.total,
+                    self._destination,
+                    cause,
                 )
 
     def _add(self, count: int, sentence: str, reply: Reply | None) -> None:

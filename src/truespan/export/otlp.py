@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from . import replies
 from .replies import Meaning, Reply
 
-Hear = Callable[[Reply], None]
+OnReply = Callable[[Reply], None]
 
 # Older exporters follow redirects. After any but these they would send a GET, and take its 200 for success.
 _REDIRECTS_WITH_BODY = ("HTTP 307", "HTTP 308")
@@ -32,14 +32,14 @@ class _RefusedError(Exception):
 class OtlpExporter(SpanExporter):
     """Each process has an exporter of its own: a forked child could take its parent's reply for its own."""
 
-    def __init__(self, build: Callable[[Hear], SpanExporter]) -> None:
+    def __init__(self, build: Callable[[OnReply], SpanExporter]) -> None:
         self._build = build
         self._reply: Reply | None = None
-        self._exporters = {os.getpid(): build(self._hear)}
+        self._exporters = {os.getpid(): build(self._on_reply)}
 
     def send(self, spans: Sequence[ReadableSpan]) -> Reply:
         if (pid := os.getpid()) not in self._exporters:
-            self._exporters[pid] = self._build(self._hear)
+            self._exporters[pid] = self._build(self._on_reply)
         self._reply, result = None, SpanExportResult.FAILURE
         with contextlib.suppress(_RefusedError, OSError):  # older exporters let a connection error through
             result = self._exporters[pid].export(spans)
@@ -53,7 +53,7 @@ class OtlpExporter(SpanExporter):
         if (exporter := self._exporters.get(os.getpid())) is not None:
             exporter.shutdown()
 
-    def _hear(self, reply: Reply) -> None:
+    def _on_reply(self, reply: Reply) -> None:
         """An exporter may retry only a reply that allows it and names no delay.
 
         Some versions would ignore the delay, or send again what is final.
@@ -65,11 +65,11 @@ class OtlpExporter(SpanExporter):
             raise _RefusedError(str(reply))
 
 
-def over_http(endpoint: str | None, hear: Hear) -> SpanExporter:
+def over_http(endpoint: str | None, on_reply: OnReply) -> SpanExporter:
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
     session = _session()
-    session.hooks["response"].append(lambda response, **_: hear(replies.of_http(response)))
+    session.hooks["response"].append(lambda response, **_: on_reply(replies.of_http(response)))
     return OTLPSpanExporter(endpoint, session=session)
 
 
@@ -85,18 +85,18 @@ def _session() -> Any:
     raise ValueError(f"no installed package has the OTLP credential provider {name!r}")
 
 
-def over_grpc(endpoint: str | None, hear: Hear) -> SpanExporter:
+def over_grpc(endpoint: str | None, on_reply: OnReply) -> SpanExporter:
     import grpc  # type: ignore[import-untyped]
     from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 
-    def heard(stub: Any) -> Any:
+    def wrapped(stub: Any) -> Any:
         def export(*args: Any, **kwargs: Any) -> Any:
             try:
                 response = stub.Export(*args, **kwargs)
             except grpc.RpcError as error:
-                hear(replies.of_grpc(error))
+                on_reply(replies.of_grpc(error))
                 raise
-            hear(replies.of_response(response))
+            on_reply(replies.of_response(response))
             return response
 
         return SimpleNamespace(Export=export)
@@ -105,6 +105,6 @@ def over_grpc(endpoint: str | None, hear: Hear) -> SpanExporter:
         """No public hook shows a gRPC reply, so this wraps the private stub, which each reconnection sets."""
 
         def __setattr__(self, name: str, value: Any) -> None:
-            super().__setattr__(name, heard(value) if name == "_client" and value is not None else value)
+            super().__setattr__(name, wrapped(value) if name == "_client" and value is not None else value)
 
     return Exporter(endpoint)

@@ -18,7 +18,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
@@ -28,19 +28,16 @@ from ..core import guard
 from ..core.forks import after_fork
 from ..core.outcomes import FAILURES
 from ..core.threads import start_daemon
-from ..repair.exporter import repaired
+from .journal.journal import Journal
 from .losses import Losses
 from .sender import Sender, number_from_environment
-
-if TYPE_CHECKING:
-    from .journal.journal import Journal
 
 RESERVE = 10_000
 
 _DEFAULT_SIZE = 2048
 _DEFAULT_DELAY_MILLISECONDS = 5000
 # A batch is given up on when it has failed so often, with others accepted in between.
-_MAX_STRIKES = 8
+_MAX_BATCH_FAILURES = 8
 _MAX_SLEEP_SECONDS = 60.0
 
 T = TypeVar("T")
@@ -73,7 +70,7 @@ class ExportQueue:
         self._failures: deque[ReadableSpan] = deque()
         self._journalled: deque[int] = deque()
         self._failed: list[ReadableSpan] = []
-        self._strikes, self._failed_at, self._failed_is_next = 0, 0.0, False
+        self._batch_failures, self._failed_at, self._failed_is_next = 0, 0.0, False
         self._flushes_asked = self._flushes_done = 0
         self._flush_until = 0.0
         self._is_behind = False
@@ -146,8 +143,7 @@ class ExportQueue:
         return len(self._failures) + len(self._journalled) + len(self._failed)
 
     def _overflow(self, span: ReadableSpan) -> None:
-        span = repaired(span)  # a failure may be dressed as a success
-        is_failure = _tells_of_failure(span)
+        is_failure = _shows_failure(span)
         with self._lock:
             if is_failure and len(self._failures) < RESERVE:
                 self._failures.append(span)
@@ -235,9 +231,11 @@ class ExportQueue:
             for span in spans[room:]:
                 self._overflow(span)
         elif spans:
-            self._strikes = self._strikes + (self.sender.accepted_at > self._failed_at) if is_retry else 0
+            self._batch_failures = (
+                self._batch_failures + (self.sender.accepted_at > self._failed_at) if is_retry else 0
+            )
             self._failed_at, self._failed_is_next = time.monotonic(), False
-            if self._strikes < _MAX_STRIKES:
+            if self._batch_failures < _MAX_BATCH_FAILURES:
                 self._failed = spans
             else:
                 self.losses.add_unsent(len(spans), self.sender.outage)
@@ -251,7 +249,7 @@ def _take(items: deque[T], most: int) -> list[T]:
     return [items.popleft() for _ in range(min(most, len(items)))]
 
 
-def _tells_of_failure(span: ReadableSpan) -> bool:
+def _shows_failure(span: ReadableSpan) -> bool:
     """A failure, or an agent with one beneath it, without which the failure's trace has no root."""
     attributes = span.attributes or {}
     has_failed = span.status.status_code is StatusCode.ERROR or attributes.get(attr.OUTCOME) in FAILURES

@@ -16,7 +16,6 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from ..core import guard
 from ..core.forks import after_fork
 from ..core.hooks import SUPPRESSED
-from ..repair.exporter import repaired
 from . import replies
 from .otlp import OtlpExporter
 from .replies import Meaning, Reply
@@ -35,7 +34,7 @@ _MAX_TOO_LARGE_IN_A_ROW = 24
 # Drawing from the `random` module's own generator would change a seeded application's results.
 _jitter = random.SystemRandom()
 
-# Hears the ids of the spans in each request, as soon as the request is accepted.
+# Is given the ids of the spans in each request, as soon as the request is accepted.
 Accepted = Callable[[list[int]], None]
 
 
@@ -92,7 +91,7 @@ class Sender:
         return left
 
     def send_patiently(self, spans: Sequence[ReadableSpan], accepted: Accepted) -> Undelivered:
-        """Like `send`, but sits out the short pauses that the endpoint asks for."""
+        """Like `send`, but waits through the short pauses that the endpoint asks for."""
         limit = time.monotonic() + _MAX_PAUSES_SECONDS
         left = self.send(spans, accepted)
         while left.later and (now := time.monotonic()) < self.paused_until < limit:
@@ -114,8 +113,7 @@ class Sender:
 
     def _send(self, spans: Sequence[ReadableSpan], accepted: Accepted, left: Undelivered) -> None:
         for start in range(0, len(spans), self.batch_size):
-            # Repaired first, so that outcomes are read before anything is cut.
-            batch = [repaired(span) for span in spans[start : start + self.batch_size]]
+            batch = list(spans[start : start + self.batch_size])
             for request in requests_of(batch) if self._trims else [batch]:
                 self._send_in_halves(request, accepted, left)
                 if self.outage is not None:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from ..console.printer import ends_its_trace
+from ..export.journal.directory import Directory
+from ..export.journal.journal import Journal
 from ..export.queue import ExportQueue
 from ..export.sender import MAX_SHUTDOWN_SECONDS, PATIENCE_SECONDS, Sender
 from ..spans import sdk
-
-if TYPE_CHECKING:  # these need POSIX
-    from ..export.journal.directory import Directory
-    from ..export.journal.journal import Journal
 
 _PRINTER = "the printer"
 _MAX_UNPRINTED_TRACES = 10_000
@@ -97,8 +95,6 @@ class Delivery(SpanProcessor):
         """Returns the old route."""
         journal = None
         if directory is not None:
-            from ..export.journal.journal import Journal
-
             senders = [queue.sender for queue in queues]
             names = [sender.name for sender in senders] + [_PRINTER] * (printer is not None)
             journal = Journal(directory, lambda: senders, names)

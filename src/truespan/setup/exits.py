@@ -1,6 +1,6 @@
 """Ends and exports the open spans on each orderly way out of a process.
 
-| The process leaves by                     | We hear of it through |
+| The process leaves by                     | Our hook is           |
 |-------------------------------------------|-----------------------|
 | returning, `sys.exit` or an exception     | `atexit`              |
 | `os._exit`, as the workers of a pool do   | a patch               |

@@ -56,9 +56,9 @@ def otlp_exporter(endpoint: str | None = None) -> SpanExporter:
     if endpoint and not is_grpc:
         endpoint = _base_url(endpoint) + "/v1/traces"
 
-    def build(hear: otlp.Hear) -> SpanExporter:
+    def build(on_reply: otlp.OnReply) -> SpanExporter:
         with usable_values_only():
-            return (otlp.over_grpc if is_grpc else otlp.over_http)(endpoint, hear)
+            return (otlp.over_grpc if is_grpc else otlp.over_http)(endpoint, on_reply)
 
     return otlp.OtlpExporter(build)
 

@@ -6,22 +6,21 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_NAMESPACE, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SynchronousMultiSpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from ..core import guard, settings
+from ..export.journal.directory import Directory
+from ..export.journal.journal import Journal
 from ..export.sender import FunctionExporter, Sender
 from ..repair.processor import downstream_of
 from ..spans import sdk
 from .delivery import delivery_of
 from .exporters import backend_identity
 from .installation import installation
-
-if TYPE_CHECKING:
-    from ..export.journal.directory import Directory
 
 
 def chosen_path(option: Any) -> str | None:
@@ -40,8 +39,6 @@ def directory_for(option: Any, default_key: str | None) -> Directory | None:
         if path:
             guard.warn_once("truespan: the journal needs POSIX file locks, so it is off on this system")
         return None
-    from ..export.journal.directory import Directory
-
     if path is not None:
         return Directory(os.path.abspath(os.path.expanduser(path)))
     return None if default_key is None else Directory.default(default_key)
@@ -72,8 +69,6 @@ def set_up(provider: TracerProvider) -> None:
     elif (side := installation.side_journal) is None or (side[0].directory, side[1]) != (directory, provider):
         remove()
         if directory is not None:
-            from ..export.journal.journal import Journal
-
             journal = Journal(directory, partial(_senders_into, provider))
             installation.side_journal = journal, provider
             provider.add_span_processor(journal)
@@ -90,7 +85,7 @@ def remove() -> None:
 
 
 def _senders_into(provider: TracerProvider) -> list[Sender]:
-    """Ways into someone else's pipeline, for recovered spans."""
+    """A sender of recovered spans for each of the application's processors."""
     return [
         Sender(FunctionExporter(partial(_hand_over, each)), f"{type(each).__name__} {id(each):x}")
         for each in foreign_processors(sdk.processors_of(provider))

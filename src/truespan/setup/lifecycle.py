@@ -1,4 +1,4 @@
-"""`flush()` and `deadline()`, for platforms that freeze or kill a process without a word."""
+"""`flush()` and `deadline()`, for platforms that freeze or kill a process without a signal."""
 
 from __future__ import annotations
 
@@ -45,8 +45,11 @@ def flush(timeout: float = _FLUSH_SECONDS) -> bool:
             guard.foreign_error("a span processor", error)
 
     # Each on a thread of its own, since the SDK's processors ignore their timeout.
-    each: list[Any] = [*sdk.processors_of(provider)] or [provider] * hasattr(provider, "force_flush")
-    each += filter(None, [installation.meter_provider])
+    each: list[Any] = list(sdk.processors_of(provider))
+    if not each and hasattr(provider, "force_flush"):
+        each.append(provider)
+    if installation.meter_provider is not None:
+        each.append(installation.meter_provider)
     threads = [threading.Thread(target=flush_one, args=(one,), daemon=True) for one in each]
     for thread in threads:
         try:

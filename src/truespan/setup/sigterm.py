@@ -1,4 +1,4 @@
-"""Hears of SIGTERM first, whichever handler the application sets, and whenever it sets it.
+"""Handles SIGTERM first, whichever handler the application sets, and whenever it sets it.
 
 Servers replace the handler at will. uvicorn, for one, drains, restores the default and raises the signal
 again. So each handler that is set is wrapped in a `_Handler`, the default included, and the application is
@@ -82,7 +82,7 @@ class Sigterm:
         self._is_default = is_default
         return _unwrapped(previous)
 
-    def hear(self, handler: Any, frame: FrameType | None) -> None:
+    def handle(self, handler: Any, frame: FrameType | None) -> None:
         if self.dies_at is not None:
             if time.monotonic() >= self.dies_at:
                 self._kill()
@@ -148,7 +148,7 @@ class _Handler:
         self._sigterm, self.wrapped = sigterm, wrapped
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        self._sigterm.hear(self.wrapped, frame)
+        self._sigterm.handle(self.wrapped, frame)
 
 
 def _get(get_handler: Callable[..., Any], _: object, args: Any, kwargs: Any) -> object:

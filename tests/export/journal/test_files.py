@@ -210,7 +210,7 @@ def test_the_file_stays_under_its_cap_with_room_for_failures(tmp_path, monkeypat
     with delivering(endpoint, journal=tmp_path) as (tracer, pipeline):
         for _ in range(20):
             burst(tracer, 100)
-            pipeline.journal._beat()
+            pipeline.journal._heartbeat()
             assert sum(path.stat().st_size for path in tmp_path.glob("*.journal")) <= 100_000
 
     (path,) = tmp_path.iterdir()
@@ -249,7 +249,7 @@ def test_rewriting_under_load_keeps_exactly_what_is_not_forgotten(tmp_path, monk
     for thread in threads:
         thread.start()
     while any(thread.is_alive() for thread in threads):
-        journal._beat()
+        journal._heartbeat()
     (path,) = tmp_path.glob("*.journal")
     found_in_file = DeadJournal("file", io.BytesIO(path.read_bytes()))
     journal.close()

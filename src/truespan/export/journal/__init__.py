@@ -1,1 +1,1 @@
-"""The crash journal: what a process has started and not yet exported, kept where its death cannot reach."""
+"""The crash journal: keeps on disk the spans that a process has started and not yet exported."""

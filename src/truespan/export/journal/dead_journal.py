@@ -22,6 +22,7 @@ from ...conventions import attributes as attr
 from ...core.outcomes import AGENTS, ForcedEnd, Kind, Outcome, Verdict, lost
 from ...core.version import __version__
 from ...repair.amending import ended_copy
+from ...repair.exporter import repaired
 from ...spans.copies import copy_of
 from ...spans.step_attributes import count_attributes
 from . import records
@@ -44,13 +45,13 @@ class DeadJournal(JournalFile):
         self._name = name
 
     def spans(self) -> Iterator[ReadableSpan]:
-        """What no earlier recovery has exported. The death comes first."""
+        """What no earlier recovery has exported. The record of the death comes first."""
         cut_off = self._cut_off()
         notice = [self._notice(cut_off)] if cut_off else []
         yield from (span for span in notice + cut_off if span.context.span_id not in self._recovered)
         for key in self._ended:
             if key not in self._recovered and (span := self._ended_span(key)) is not None:
-                yield span
+                yield repaired(span)  # it may have been stored before its repair
 
     def _cut_off(self) -> list[ReadableSpan]:
         """The spans that were open, children first."""

@@ -85,7 +85,7 @@ class Journal(SpanProcessor):
             if not self._begun and not self._closed:
                 with contextlib.suppress(OSError):  # first, or a full directory would leave no room
                     self.directory.expire()
-                self._log.tend()
+                self._log.maintain()
                 self._begun = True
                 self.recovery.start()
 
@@ -96,7 +96,7 @@ class Journal(SpanProcessor):
                 self._open[key] = weakref.ref(span)
                 self._log.put(key, line, _START_SHARE)
                 if not self._beating:
-                    self._wake()
+                    self._schedule_heartbeat()
         except Exception as error:
             guard.internal_error("the journal", error)
 
@@ -130,7 +130,7 @@ class Journal(SpanProcessor):
             if started and (is_error or (span.attributes or {}).get(attr.OUTCOME) in _FAILURES):
                 self._store_counts_above(started())
             if not self._beating and line:
-                self._wake()
+                self._schedule_heartbeat()
         except Exception as error:
             guard.internal_error("the journal", error)
 
@@ -182,7 +182,7 @@ class Journal(SpanProcessor):
         self.close()
 
     def close(self) -> None:
-        """Spans that are open now did not die with the process, as far as we will ever know."""
+        """Open spans are forgotten, or a recovery would report them as killed."""
         self._closed = True
         with self._log.lock:
             if self._open:
@@ -242,29 +242,29 @@ class Journal(SpanProcessor):
             self._cached[id(scope)] = resource, number, scope
         return number
 
-    def _wake(self) -> None:
+    def _schedule_heartbeat(self) -> None:
         with self._log.lock:
             was_beating, self._beating = self._beating, True
         if not was_beating and not self._closed:
-            timer.call_weakly(HEARTBEAT_SECONDS, self._beat)
+            timer.call_weakly(HEARTBEAT_SECONDS, self._heartbeat)
 
-    def _beat(self) -> None:
-        """Housekeeping. It goes on for as long as the journal has spans."""
+    def _heartbeat(self) -> None:
+        """Maintain the file and refresh the open spans, once a second while the journal has spans."""
         if self._closed:
             return
         try:
             was_idle = not self._log.has_spans()
-            if self._log.tend():
+            if self._log.maintain():
                 for destination, span_ids in self._settled.items():
                     self._store_settled(destination, list(span_ids))
             self._refresh()
         finally:
             self._beating = False
         if not was_idle or self._open or self._log.has_spans():
-            self._wake()
+            self._schedule_heartbeat()
 
     def _refresh(self) -> None:
-        """Show that the open spans are still at work, and store what they have learnt since they started."""
+        """Record that the process is alive, and store the open spans that have changed since their start."""
         spans = [(key, reference()) for key, reference in self._open.copy().items()]
         # A span that was collected can never end, and did not die with the process.
         leaked = [key for key, span in spans if span is None]

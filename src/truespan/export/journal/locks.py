@@ -10,7 +10,6 @@ So a writer also marks its file with a POSIX lock, which anyone can test and no 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import stat
 import threading
@@ -27,6 +26,8 @@ written_here: set[str] = set()
 
 def open_locked(path: str, flags: int) -> int | None:
     """None if someone else has the file, or had it and removed it."""
+    import fcntl  # here, so that Windows can import this module
+
     with _lock:
         # A link may point anywhere, and opening a pipe would wait for ever.
         descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
@@ -79,6 +80,9 @@ def _close_in_child() -> None:
             pass
 
 
-os.register_at_fork(
-    before=lambda: _lock.acquire(), after_in_parent=lambda: _lock.release(), after_in_child=_close_in_child
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _lock.acquire(),
+        after_in_parent=lambda: _lock.release(),
+        after_in_child=_close_in_child,
+    )

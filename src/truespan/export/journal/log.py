@@ -1,4 +1,4 @@
-"""One process's journal file: the latest line for each span that is not yet forgotten, and no more for long.
+"""One process's file. It holds the latest line of each span, and is compacted as spans are forgotten.
 
 Each record is one `pwrite`, with no `fsync`. The kernel has it when the call returns, which outlasts the
 process and not the machine.
@@ -24,8 +24,8 @@ MAX_FILE_BYTES = 64 * 2**20
 
 _CHUNK = 2**20
 _MIN_GARBAGE = 2**20
-# A place in the file is one number, to keep a long backlog small in memory: offset * _SPAN + length.
-_SPAN = 2**32
+# A place in the file is one number, to keep a long backlog small in memory: offset * _MAX_LENGTH + length.
+_MAX_LENGTH = 2**32
 
 
 class Log:
@@ -59,7 +59,7 @@ class Log:
                 self._undo(offset, end, error)
                 return False
             if key:
-                self.places[key] = offset * _SPAN + end - offset
+                self.places[key] = offset * _MAX_LENGTH + end - offset
             return True
 
     def _undo(self, offset: int, end: int, error: OSError) -> None:
@@ -68,7 +68,7 @@ class Log:
             with contextlib.suppress(OSError):
                 os.ftruncate(self._file, offset)
         if self._file >= 0:
-            self._complain(error)
+            self._warn(error)
 
     def forget(self, keys: Iterable[int]) -> None:
         """With no keys, this only shows that the process is alive."""
@@ -78,7 +78,7 @@ class Log:
                 self._struck.update(places.values())
                 for place in places.values():
                     with contextlib.suppress(OSError):
-                        os.pwrite(self._file, records.STRUCK, place // _SPAN)
+                        os.pwrite(self._file, records.STRUCK, place // _MAX_LENGTH)
 
     def get(self, keys: Iterable[int]) -> list[bytes]:
         with self.lock:
@@ -86,10 +86,10 @@ class Log:
             try:
                 return list(_lines_at(self._file, places))
             except OSError as error:
-                self._complain(error)
+                self._warn(error)
                 return []
 
-    def tend(self) -> bool:
+    def maintain(self) -> bool:
         """Create the file if there is none, measure the directory, and clear out old lines.
 
         True if the file was written anew, without the lines that have no key.
@@ -112,7 +112,7 @@ class Log:
                 self._rewrite(limit)
                 return True
         except OSError as error:
-            self._complain(error)
+            self._warn(error)
         finally:
             self._rewriting.release()
         return False
@@ -125,7 +125,9 @@ class Log:
         has_spans, size = self.has_spans(), self._size
         if has_spans and size < enough:
             return False
-        garbage = size - len(records.HEADER) - sum(place % _SPAN for place in self.places.copy().values())
+        garbage = (
+            size - len(records.HEADER) - sum(place % _MAX_LENGTH for place in self.places.copy().values())
+        )
         return garbage > (max(enough, min(size // 2, self._limit // 8)) if has_spans else 0)
 
     def _rewrite(self, limit: int) -> None:
@@ -153,7 +155,7 @@ class Log:
         # No file object: a forked child would inherit its buffer, and write that out in the end.
         written, chunk = 0, bytearray(records.HEADER)
         for place, line in zip(places, _lines_at(old, places), strict=True):
-            moved[place] = size * _SPAN + len(line)
+            moved[place] = size * _MAX_LENGTH + len(line)
             size += len(line)
             chunk += line
             if len(chunk) >= _CHUNK:
@@ -161,14 +163,14 @@ class Log:
                 written, chunk = size, bytearray()
         _write(new, chunk, written)
         with self.lock:
-            end, shift = self._size, (size - copied) * _SPAN
+            end, shift = self._size, (size - copied) * _MAX_LENGTH
             if self._closed:
                 return new
             tail = os.pread(old, end - copied, copied) if end > copied else b""
             _write(new, tail, size)
             # What was struck out in the old file meanwhile must be so in the new one.
             for place in self._struck & moved.keys():
-                os.pwrite(new, records.STRUCK, moved[place] // _SPAN)
+                os.pwrite(new, records.STRUCK, moved[place] // _MAX_LENGTH)
             relocated = {key: moved.get(place) or place + shift for key, place in self.places.copy().items()}
             if self._size != end:  # a finalizer has written from this very thread
                 return new
@@ -187,7 +189,7 @@ class Log:
                 locks.close(file)
             locks.written_here.discard(os.path.basename(self._stem))
 
-    def _complain(self, error: OSError) -> None:
+    def _warn(self, error: OSError) -> None:
         # Nobody asked for the default journal, so a process that has nowhere to write it says nothing.
         if not self._closed and (self._file >= 0 or not self._directory.is_default):
             guard.warn_once(
@@ -207,7 +209,7 @@ def _lines_at(file: int, ascending: list[int]) -> Iterator[bytes]:
     """Reads in large pieces, since each system call lets another thread have the interpreter for a while."""
     chunk, start = b"", 0
     for place in ascending:
-        offset, length = divmod(place, _SPAN)
+        offset, length = divmod(place, _MAX_LENGTH)
         if offset + length > start + len(chunk):
             chunk, start = os.pread(file, max(length, _CHUNK), offset), offset
         yield chunk[offset - start : offset - start + length]

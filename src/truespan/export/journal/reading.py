@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import stat
 import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from . import records
+from . import locks, records
 
 # No record is longer than this.
 _MAX_LINE_BYTES = 2 * 2**20
@@ -126,6 +128,21 @@ class JournalFile:
             return None if record is None else records.span_of(record, self._origins)
         except _MALFORMED:
             return None
+
+
+def running_in(path: str) -> list[ReadableSpan] | None:
+    """The open spans of a file's writer, or None if that is dead. Takes no lock and writes nothing."""
+    try:
+        while stat.S_ISREG(os.lstat(path).st_mode):
+            with open(path, "rb") as file:
+                if locks.is_live(file.fileno()):
+                    return JournalFile(file).open_spans()
+                # A writer that compacts its journal moves to a new file, and unlocks this one.
+                if os.path.samestat(os.fstat(file.fileno()), os.lstat(path)):
+                    break
+    except FileNotFoundError:  # its process has exited, or it was recovered
+        pass
+    return None
 
 
 def _lines_of(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
