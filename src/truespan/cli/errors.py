@@ -21,7 +21,7 @@ class CommandError(Exception):
 
 
 def raise_if_unprinted(screen: Screen) -> None:
-    """A reader that has seen enough, such as `head`, is no failure."""
+    """Raise if output could not be written. A broken pipe, as from `head`, is not an error."""
     if screen.error is not None and not isinstance(screen.error, BrokenPipeError):
         raise CommandError(f"cannot print: {screen.error.strerror or screen.error}", FAILED)
 

@@ -57,7 +57,7 @@ def open_exporters(arguments: argparse.Namespace, *, append: bool = False) -> di
 
 
 class Output(SpanProcessor):
-    """The queues of `configure()`. Unlike an application, a command waits for room in them."""
+    """Sends spans through export queues. Unlike an application, a command waits when a queue is full."""
 
     def __init__(self, exporters: dict[str, SpanExporter], is_live: Callable[[], bool] | None = None) -> None:
         """`is_live` is for a pipe, whose spans leave as they end. It says whether a program is writing."""
@@ -99,7 +99,7 @@ class Output(SpanProcessor):
             raise CommandError("; ".join(losses), FAILED)
 
     def _is_worth_waiting_for(self, sender: Sender) -> bool:
-        """An endpoint that says "later" is waited for a while, unless that would stall a live program."""
+        """Wait a while for an endpoint that asks for a retry, unless that would stall a live program."""
         if (outage := sender.outage) is None:
             return True
         limit = max(sender.accepted_at, self._began) + _PATIENCE_SECONDS

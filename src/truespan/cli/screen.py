@@ -1,4 +1,4 @@
-"""The standard streams, which may be closed, full, or left by their reader."""
+"""Writes to standard output and error, which may be closed, full, or a broken pipe."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TextIO
 
 
 class Screen:
-    """A stream that keeps its first failure in place of raising it, so that the command's other work ends."""
+    """A stream that stores its first write error and does not raise it, so that the command can finish."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
@@ -31,11 +31,11 @@ class Screen:
                 self.error = error
 
     def flush(self) -> None:
-        """Each write has done so."""
+        """Does nothing, since `write` flushes."""
 
 
 def drop_unwritten() -> None:
-    """Python would try it again as it exits, and then change the exit code."""
+    """Discard output that could not be written. Python would retry it at exit, and change the exit code."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _note(span: SpanRecord) -> str:
-    """The status is drawn as the file has it. This says where the span's own evidence contradicts it."""
+    """A note for a span whose own evidence contradicts its status, which is drawn unchanged."""
     repair = repair_for(span)
     if repair is None:
         return ""

@@ -53,7 +53,7 @@ def print_trace(spans: Sequence[SpanRecord], stream: terminal.Stream) -> None:
 def _walk(
     spans: Sequence[SpanRecord], lines: tuple[str, str, str]
 ) -> Iterator[tuple[str, SpanRecord, list[str]]]:
-    """Each span once, with its indentation, whatever the ids claim."""
+    """Yields each span once with its indentation and notes, even with duplicate ids or cycles of parents."""
     ordered = sorted(spans, key=lambda span: span.start_ns)
     ids = {span.span_id for span in ordered}
     children: dict[str, list[SpanRecord]] = {}
@@ -108,7 +108,7 @@ def _describe(span: SpanRecord, notes: list[str], colour: bool) -> str:
 
 
 def _duration(span: SpanRecord) -> str:
-    """Nothing for estimated times, which only keep the order."""
+    """The duration as text. It is empty for estimated times, which only keep the order."""
     if span.attributes.get(_ESTIMATED) in (True, "true") or not 0 < span.start_ns <= span.end_ns:
         return ""
     return duration_text((span.end_ns - span.start_ns) / 1e9)

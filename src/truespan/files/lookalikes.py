@@ -50,7 +50,7 @@ def kind_of(text: str) -> str | None:
 
 
 def kind_of_record(record: object) -> str | None:
-    """By its keys, or else by those of an object just inside it, since APIs wrap what they return."""
+    """Names a record by its keys, or by those of an object just inside it, since APIs wrap their results."""
     if not isinstance(record, dict):
         return None
     inner = [value[0] if isinstance(value, list) and value else value for value in record.values()]

@@ -110,7 +110,7 @@ def _in_otlp(request: Json, damaged: Callable[[str, ValueError], None]) -> Found
 
 
 def _each(holder: Json, keys: tuple[str, ...], damaged: Callable[[str, ValueError], None]) -> Iterator[Json]:
-    """The objects under any spelling of a key. One that is damaged does not cost its siblings."""
+    """The objects under any spelling of a key. A damaged one is reported and skipped."""
     for key in keys:
         value = holder.get(key)
         for each in value if isinstance(value, list) else [value]:

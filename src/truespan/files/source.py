@@ -32,7 +32,7 @@ def input_name(path: str) -> str:
 
 
 def is_pipe(path: str) -> bool:
-    """Whether the input may still be being written, as a regular file is taken not to be."""
+    """Whether the input is something other than a regular file, and so may still be growing."""
     try:
         return not stat.S_ISREG(os.stat(sys.stdin.fileno() if path == "-" else path).st_mode)
     except (OSError, ValueError, AttributeError):

@@ -200,7 +200,7 @@ def _id(value: object, digits: int) -> str:
 
 
 def _integer(value: Any) -> int:
-    """Zero for what is no number: a time that cannot be read is a time that is not known."""
+    """The value as an integer, or zero if it is not a number. A time of zero means unknown."""
     try:
         if isinstance(value, dict):  # a 64-bit number from JavaScript
             return int(value["high"]) << 32 | int(value["low"]) & 0xFFFFFFFF
