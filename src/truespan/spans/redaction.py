@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import ROLE_KEYS
-from ..conventions.span_record import scope_of
+from ..conventions.span_record import attributes_copied, scope_of
 from ..core import settings
 from ..core.outcomes import FAILURES, read_outcome
 from ..core.secrets import MASK, is_secret_name, may_hold_secret
@@ -69,11 +69,13 @@ def _may_change(span: ReadableSpan, kept: Collection[str]) -> bool:
     options = settings.current
     if options.redact is not None or not options.scrub:
         return options.changes_text
-    texts = [span.name, span.status.description or ""]
-    holders: tuple[Any, ...] = (span, *span.events, *span.links)
+    events = span.events
+    texts = [printable(span.name), span.status.description or "", *(printable(each.name) for each in events)]
+    holders: tuple[Any, ...] = (span, *events, *span.links)
     for holder in holders:
-        for key, value in (holder.attributes or {}).items():
-            if key not in kept and not isinstance(value, (int, float)):
+        attributes = attributes_copied(holder)
+        for key in attributes.keys() - kept:
+            if not isinstance(value := attributes[key], (int, float)):
                 if _is_named_secret(key, value):
                     return True
                 texts.append(printable(value))
