@@ -8,7 +8,7 @@ import weakref
 import pytest
 
 import truespan
-from truespan.core.outcomes import Kind, failure
+from truespan.core.outcomes import SUCCESS, ForcedEnd, Kind, failure, lost
 from truespan.core.steps import MAX_DEPTH
 from truespan.runtime import ambient
 from truespan.runtime.tracker import live
@@ -134,3 +134,23 @@ def test_steps_nested_past_the_limit_all_end_and_are_placed_at_it():
     assert steps[-1].depth == MAX_DEPTH and not len(live.ledger)
     assert [row.name for row in turn.hidden_failures] == [f"agent {MAX_DEPTH + 9}"]
     assert turn.annotate("").count("Note:") == 1 and str(turn).count("\n") == MAX_DEPTH + 10
+
+
+@pytest.mark.parametrize(
+    ("then", "outcome"),
+    [
+        (lambda run, tool: tool.settle(), "success"),
+        (lambda run, tool: tool.finish(failure("its node refused the result")), "error"),
+        (lambda run, tool: run.raised(OSError("down")), "success"),
+        (lambda run, tool: live.close(lost(ForcedEnd.SHUTDOWN)), "success"),
+    ],
+)
+def test_a_step_that_waits_for_a_late_verdict_ends_as_expected_unless_one_comes(then, outcome):
+    with truespan.watch() as turn:
+        run = live.start(None, "lead")
+        tool = live.start(Kind.TOOL, "search", run)
+        tool.expect(SUCCESS)
+        early = turn.steps[1]
+        then(run, tool)
+        run.returned()
+    assert early.outcome == "success" and (tool.verdict.outcome, tool.end_ns) == (outcome, early.end_ns)

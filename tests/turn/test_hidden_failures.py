@@ -3,8 +3,6 @@ import contextlib
 import json
 import re
 
-import pytest
-
 import truespan
 from truespan.core.causes import causes
 from truespan.core.outcomes import Kind
@@ -155,14 +153,13 @@ def test_a_turn_prints_as_its_tree_with_control_characters_escaped():
     assert str(truespan.Turn.from_json(turn.to_json())) == str(turn)
 
 
-@pytest.mark.parametrize("form", ["to_json", "report"])
-def test_a_failed_node_is_stored_under_a_kind_that_the_first_release_reads(form):
+def test_a_failed_node_loads_also_in_the_form_that_earlier_releases_stored():
     with a_run() as turn:
         live.start(Kind.NODE, "plan").raised(KeyError("topic"))
-    stored = json.loads(getattr(turn, form)())
-    assert stored["version"] == 1
-    assert [step["kind"] for step in stored["steps"]] == ["run", "tool"]
-    assert hidden(truespan.Turn.from_json({**stored, "format": "truespan.turn"})) == ["node plan"]
+    stored = json.loads(turn.to_json())
+    assert hidden(truespan.Turn.from_json(stored)) == ["node plan"]
+    stored["steps"][1].update(kind="tool", exact_kind="node")
+    assert hidden(truespan.Turn.from_json(stored)) == ["node plan"]
 
 
 def test_a_node_that_is_retried_with_success_is_made_good():

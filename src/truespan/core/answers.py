@@ -10,7 +10,7 @@ verdict, returning ends the step with that verdict.
 | the tool that ran one | that agent returns unanswered    | a later delegation or model call in it  |
 |                       |                                  | succeeds                                |
 
-With no such cause, a loop still needs evidence (`Step.has_answer`), or it is `unknown`: an output, a last
+With no such cause, a loop still needs evidence (`Step.result`), or it is `unknown`: an output, a last
 reply that asks for no tool, a hand-off, or an end on purpose that its integration saw.
 """
 
@@ -31,7 +31,9 @@ def stop(step: Step, verdict: Verdict, time_ns: int) -> None:
 
 
 def answer(step: Step) -> None:
-    step.unanswered, step.has_answer = None, True
+    step.unanswered = None
+    if step.result is None and step.kind in AGENTS and step.verdict is None:
+        step.result = True
 
 
 def apply(step: Step, verdict: Verdict, time_ns: int) -> Verdict:

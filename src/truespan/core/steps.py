@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from .outcomes import Kind, Verdict
 from .passing_on import Origin, origin_of, passes_on
 
 # By the names in `conventions.attributes`. A value of None is left out.
 Attributes = dict[str, Any]
+
+S = TypeVar("S", bound="Step")
 
 # A deeper step is placed beside its parent, which bounds every walk over a step's ancestors.
 MAX_DEPTH = 2000
@@ -19,12 +21,15 @@ MAX_DEPTH = 2000
 class Listener(Protocol):
     """Hears `started` and then `ended`, once each, for a step. Never called under the ledger's lock."""
 
-    def started(self, step: Step) -> None: ...
+    def started(self, step: Any) -> None:
+        return
 
-    def ended(self, step: Step) -> None: ...
+    def ended(self, step: Any) -> None:
+        return
 
-    def late(self, step: Step, verdict: Verdict, time_ns: int) -> None:
+    def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
         """The real result of a step that had been force-ended."""
+        return
 
 
 class Step:
@@ -48,8 +53,10 @@ class Step:
     is_side_call = False
     unanswered: Verdict | None = None
     unanswered_ns = 0
-    has_answer = False
-    # How and when an open agent ended, if it has said its last word and only waits for its reader to go on.
+    # For an agent, until it ends: its output as it was given, or True for other evidence of an answer.
+    result: object = None
+    # For an open step whose work is done: how and when it will have ended, unless a later verdict comes.
+    expected: tuple[Verdict, int] | None = None
     last_word: tuple[Verdict, int] | None = None
 
     # The rest is the ledger's to write.
@@ -65,8 +72,11 @@ class Step:
     registry: dict[Step, None] | None = None
     # The nearest open ancestor. `children` are the open steps for which this step is that.
     holder: Step | None = None
+    # Whether a child was cancelled, and waits for this step's end to show why.
     holds_cancelled = False
+    # Whether the listeners have heard of its start.
     announced = False
+    # Whether it was ended by force, and its real result may still come.
     awaits_result = False
 
     def __init__(
@@ -102,9 +112,8 @@ class Step:
             return
         self.counts_as_failure = True
         if self.parent is not None:
-            self.parent.count_failures(
-                1, self.kind is Kind.DELEGATION, origin_of(verdict) if is_own else None
-            )
+            origin = origin_of(verdict) if is_own else None
+            self.parent.count_failures(1, self.kind is Kind.DELEGATION, origin)
 
     def count_failures(self, steps: int, delegations: int, origin: Origin | None = None) -> None:
         """Count failures beneath this step, and so beneath each of its ancestors."""
@@ -120,8 +129,7 @@ class Step:
         """Let go of the application's objects, since work that outlives an ended step keeps that step."""
         if self.verdict is not None and self.verdict.exception is not None:
             self.verdict = self.verdict._replace(exception=None)
-        if self.last_word is not None:
-            self.last_word = self.last_word[0]._replace(exception=None), self.last_word[1]
+        self.result = self.expected = None
 
     def is_within(self, ancestor: Step) -> bool:
         step: Step | None = self
@@ -129,9 +137,9 @@ class Step:
             step = step.parent
         return step is ancestor
 
-    def open_descendants(self) -> Iterator[Step]:
+    def open_descendants(self: S) -> Iterator[S]:
         """Parents before children. A detached step and its work are left out."""
-        queue = [self]
+        queue: list[Any] = [self]
         for step in queue:
             for child in list(step.children):
                 if not child.detached:

@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
+from .error_types import INVALID_CALL, UNKNOWN_AGENT, UNKNOWN_TOOL
 from .names import words_of
 from .outcomes import Verdict
 from .values import is_a
@@ -49,7 +50,7 @@ _FILLER = frozenset(
 _WORD = re.compile(r"(?P<after_stop>[.!?:\n]\s*)?(?P<word>\w(?:[^\s,;\"'\u2019()]*[\w+#])?)(?:['\u2019]\w*)?")
 
 _MALFORMED_TYPES = frozenset(
-    {"invalid_tool_call", "unknown_tool", "unknown_agent", "pydantic_core._pydantic_core.ValidationError"}
+    {INVALID_CALL, UNKNOWN_TOOL, UNKNOWN_AGENT, "pydantic_core._pydantic_core.ValidationError"}
 )
 _MALFORMED_REASON = re.compile(
     r"\b(?:invalid|malformed|missing|unexpected)(?: \w+){0,3} (?:arguments?|parameters?|input|format)\b"

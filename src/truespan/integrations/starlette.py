@@ -6,24 +6,25 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..runtime import ambient
-from ..runtime.patching import Patch, PatchSet, around
+from ..kit import INTEGRATIONS, Patch, Reader, around
 
 # The cancellation follows at once. A later one, in work that the request left running, has another cause.
 _SECONDS = 5.0
 
 
-class _Client(ambient.Reader):
+class _Client(Reader):
     """Overhears one request's ASGI messages."""
 
+    attaches = False
     _left_at: float | None = None
     _is_answered = False
 
     def __init__(self, receive: Callable[[], Any], send: Callable[[Any], Any]) -> None:
+        super().__init__()
         self._receive, self._send = receive, send
 
     @property
-    def has_left(self) -> bool:  # type: ignore[override]
+    def has_left(self) -> bool:
         return self._left_at is not None and time.monotonic() - self._left_at < _SECONDS
 
     async def receive(self) -> Any:
@@ -52,13 +53,12 @@ def _serve(call: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs: dict
 
 async def _serve_client(call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     client = _Client(*args[1:])
-    token = ambient.reader.set(client)
-    try:
+    with client:
         return await call(args[0], client.receive, client.send, **kwargs)
-    finally:
-        ambient.restore(token)
 
 
 # No hook is told of a disconnect, and a middleware would have to be added to each application.
-_PATCHES = PatchSet("starlette", [Patch("starlette.applications", "Starlette.__call__", around(_serve))])
-install, uninstall = _PATCHES.apply, _PATCHES.undo
+PATCHES = INTEGRATIONS["starlette"].patches(
+    [Patch("starlette.applications", "Starlette.__call__", around(_serve), hides=())]
+)
+install, uninstall = PATCHES.apply, PATCHES.undo

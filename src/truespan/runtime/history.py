@@ -5,12 +5,13 @@ A run in which nothing goes wrong keeps nothing.
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 from ..conventions import attributes as attr
 from ..core.causes import causes, is_attempt, outstanding
-from ..core.outcomes import SUCCESS, Kind, Outcome, Verdict
+from ..core.outcomes import SUCCESS, Kind, Outcome
 from ..core.rows import Row, moved_beneath
+from ..core.steps import Listener
 from .step import TrackedStep
 
 _MAX_ROWS = 10_000
@@ -20,24 +21,16 @@ _MAX_OTHER_ROWS = 2_000
 _Rows = dict[str, Row]
 
 
-class HistoryKeeper:
+class HistoryKeeper(Listener):
     """Listens to the ledger, before the span writer does."""
-
-    def started(self, step: Any) -> None:
-        pass
 
     def ended(self, step: Any) -> None:
         if step.task is not None:  # it was ended by force
             step.number_task(step.verdict)
         if step.history.has_rows or _went_wrong(step):
             _keep(step)
-        rows = _sum_up(step) if step.rows or step.kind is Kind.RUN else []
-        if step.on_end is not None:
-            on_end, step.on_end = step.on_end, None
-            on_end(rows)
-
-    def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
-        pass
+        if step.rows or step.kind is Kind.RUN:
+            _sum_up(step)
 
 
 def add(step: TrackedStep, rows: list[Row]) -> None:
@@ -47,11 +40,11 @@ def add(step: TrackedStep, rows: list[Row]) -> None:
 
 def unrecovered_failure(agent: TrackedStep) -> Row | None:
     """The last failure beneath an open agent that no retry made good."""
-    for step in _open_beneath(agent):
+    for step in agent.open_descendants():
         if step.verdict is not None and step.is_counted and step.kind is not Kind.NODE:
             _keep(step)  # it was cancelled, and the ledger still holds it
     beneath = {agent.id: agent.to_row(None, SUCCESS, agent.tracker.now())}
-    for row in _in_order(_keeper_for(agent).rows or {}):
+    for row in rows_of(_keeper_for(agent)):
         if row.parent_id in beneath:
             beneath[row.id] = row
     hidden = [cause.step for cause in causes(list(beneath.values())) if cause.hidden]
@@ -98,28 +91,23 @@ def _add(step: TrackedStep, rows: list[Row], run: TrackedStep | None) -> None:
         kept.update((row.id, row) for row in rows[: max(_MAX_ROWS - len(kept), 0)])
 
 
-def _sum_up(run: TrackedStep) -> list[Row]:
+def _sum_up(run: TrackedStep) -> None:
     """Mark a run whose answer gets a notice, and pass its rows to the run above."""
-    for step in _open_beneath(run) if run.children else ():
+    for step in run.open_descendants() if run.children else ():
         if step.kind is Kind.DELEGATION and step.is_counted:
             _put(step, run)
     if not run.rows:
-        return []
-    rows, run.rows = _in_order(run.rows), None
+        return
+    rows = rows_of(run)
     if run.kind is Kind.RUN and len(rows) < _MAX_ROWS and any(map(is_attempt, rows)) and outstanding(rows):
         run.describe({attr.HAS_UNRECOVERED_DELEGATION: True})
     _add(run, rows, _run_of(run))
-    return rows
 
 
-def _open_beneath(step: TrackedStep) -> list[TrackedStep]:
-    return cast(list[TrackedStep], list(step.open_descendants()))
-
-
-def _in_order(rows: _Rows) -> list[Row]:
+def rows_of(run: TrackedStep) -> list[Row]:
     """By their starts, with no child before its parent, whatever the clocks of two processes say."""
     starts: dict[str | None, int] = {}
-    listed = list(rows.values())
+    listed = list((run.rows or {}).values())
     for row in listed:
         starts[row.id] = max(row.start_ns or 0, starts.get(row.parent_id, 0))
     return sorted(listed, key=lambda row: starts[row.id])

@@ -10,8 +10,9 @@ from typing import Any, TypeVar, cast, overload
 from ..conventions import attributes as attr
 from ..conventions.control_flow import verdict_of_exception
 from ..core import guard
+from ..core.error_types import TOOL_ERROR
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Verdict, failure
-from ..core.results import TOOL_ERROR, verdict_of_result
+from ..core.results import verdict_of_result
 from ..core.steps import Attributes
 from .awaitables import call_and_follow
 from .identity import run_attributes

@@ -7,7 +7,9 @@ from typing import Any
 from opentelemetry import metrics
 
 from ..conventions import attributes as attr
-from ..core.outcomes import AGENTS, OTHER_ERROR, Kind, Verdict, shows_as_error
+from ..core.error_types import UNKNOWN_AGENT, UNKNOWN_TOOL
+from ..core.outcomes import AGENTS, OTHER_ERROR, Kind, shows_as_error
+from ..core.steps import Listener
 from ..core.text import name_of
 from ..core.version import __version__
 
@@ -26,7 +28,7 @@ _TOKEN_TYPES = {attr.INPUT_TOKENS: "input", attr.OUTPUT_TOKENS: "output"}
 _FIXED = (attr.KIND, attr.OUTCOME, attr.OPERATION)
 
 
-class Metrics:
+class Metrics(Listener):
     """Listens to the ledger, and records to the global `MeterProvider` if there is one."""
 
     def __init__(self) -> None:
@@ -41,9 +43,6 @@ class Metrics:
             self._look_at_ns = step.start_ns + 10**9
             if (provider := metrics.get_meter_provider()) is not self._provider:
                 self._use(provider)
-
-    def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
-        pass
 
     def ended(self, step: Any) -> None:
         if not self._histograms or not step.is_counted or step.is_replayed:
@@ -103,7 +102,7 @@ def _names(step: Any) -> dict[str, str]:
     # A model invents the names of tools and agents that do not exist.
     name = (
         OTHER_ERROR
-        if step.verdict.error_type in ("unknown_tool", "unknown_agent") and step.attribute(attr.INFERRED)
+        if step.verdict.error_type in (UNKNOWN_TOOL, UNKNOWN_AGENT) and step.attribute(attr.INFERRED)
         else step.name
     )
     names = (

@@ -15,8 +15,9 @@ from opentelemetry.trace import Link
 
 from ..conventions import attributes as attr
 from ..core.causes import is_attempt
-from ..core.outcomes import Outcome
-from ..core.rows import Row, with_ancestors
+from ..core.outcomes import Kind, Outcome
+from ..core.rows import with_ancestors
+from ..core.steps import Listener
 from . import history
 from .step import TrackedStep
 
@@ -25,7 +26,8 @@ _MAX_PAUSES = 10_000
 
 
 class Pause:
-    def __init__(self, run: TrackedStep, rows: list[Row]) -> None:
+    def __init__(self, run: TrackedStep) -> None:
+        rows = history.rows_of(run) if run.kind is Kind.RUN else []
         span = run.span or run.foreign
         self.links = () if span is None else (Link(span.get_span_context()),)
         self._counts = run.failed_steps, run.failed_delegations
@@ -58,17 +60,24 @@ def _turns(run: TrackedStep) -> list[Any]:
 _paused: OrderedDict[Hashable, Pause] = OrderedDict()
 
 
-def note(run: TrackedStep, key: Hashable, waiting_tools: Iterable[object] = ()) -> None:
-    """Call this before a run ends for a pause. `key` is whatever its resume can work out again."""
-    run.describe({attr.WAITING_FOR: list(waiting_tools) or None})
+class _Remember(Listener):
+    """Listens for the end of a run that pauses."""
 
-    def remember(rows: list[Row]) -> None:
-        _paused[key] = Pause(run, rows)
+    def __init__(self, key: Hashable) -> None:
+        self._key = key
+
+    def ended(self, step: Any) -> None:
+        _paused[self._key] = Pause(step)
         if len(_paused) > _MAX_PAUSES:
             _paused.popitem(last=False)
 
+
+def note(run: TrackedStep, key: Hashable, waiting_tools: Iterable[object] = ()) -> None:
+    """Call this before a run ends for a pause. `key` is whatever its resume can work out again."""
+    run.describe({attr.WAITING_FOR: list(waiting_tools) or None})
     if key is not None and run.listeners:
-        run.on_end = remember
+        others = (each for each in run.listeners if not isinstance(each, _Remember))
+        run.listeners = (*others, _Remember(key))
 
 
 def resume(key: Hashable) -> Pause | None:

@@ -10,6 +10,7 @@ from ..conventions.control_flow import verdict_of_exception
 from ..conventions.replies import Reply
 from ..core import answers, guard, settings
 from ..core.content import Message, captured, captured_messages
+from ..core.error_types import BUDGET_EXHAUSTED
 from ..core.outcomes import AGENTS, CONTAINERS, SUCCESS, Kind, Outcome, Verdict, failure
 from ..core.results import verdict_of_result
 from ..core.rows import Row
@@ -50,8 +51,6 @@ class TrackedStep(SpanStep):
     watchers: tuple[Any, ...] = ()
     # Until the step ends: its input as it was given, which tells a retry from other work. None is not known.
     task: object = None
-    # For an agent, until it ends: its output as it was given.
-    result: object = None
     history: History
     # For a tool: the model step that asked for it. For any step: the last model step in it.
     reply_id: str | None = None
@@ -74,18 +73,15 @@ class TrackedStep(SpanStep):
     is_shadowed = False
     # Whether the library whose span this is records the conventions' metrics itself.
     library_has_metrics = False
+    # For an agent: it does nothing but pass its work to one in another process.
+    is_proxy = False
     # An open step that waits for a person has not hung.
     waits_for_person = False
     # The kinds of step whose failures its integration cannot see on this version of the framework.
     unseen: frozenset[Kind] = frozenset()
 
-    # For `still_running`: when a step beneath this last ended, and the records written since.
-    quiet_since_ns = 0
-    quiet_records = 0
     # For a run in which something went wrong: the rows of the steps beneath it, by their ids.
     rows: dict[str, Row] | None = None
-    # For a run that pauses: takes the rows of its history.
-    on_end: Callable[[list[Row]], None] | None = None
 
     def describe(self, attributes: Mapping[str, Any]) -> None:
         """Add attributes, such as usage. On another library's span, its own values stay."""
@@ -130,7 +126,7 @@ class TrackedStep(SpanStep):
     def set_output(self, value: object) -> None:
         """Measure the output, and keep it if capture is on."""
         if value is not None:
-            if self.kind in AGENTS and self.verdict is None:
+            if self.kind in AGENTS and self.verdict is None and not _is_blank(value):
                 self.result = value
             try:
                 self.output_size = len(value) if type(value) is str else size_of(value)
@@ -145,7 +141,7 @@ class TrackedStep(SpanStep):
         self.output = captured_messages([reply._replace(role="assistant", finish_reason=finish_reason)])
 
     def replied(self, reply: Reply, verdict: Verdict = SUCCESS) -> Verdict:
-        """End a model call with its usage, stop reason and output, or report these if its span will end it.
+        """End a model call with its usage, stop reason and output.
 
         Returns the verdict, which is the one given unless the reply is unusable.
         """
@@ -159,10 +155,7 @@ class TrackedStep(SpanStep):
                 said = Message("assistant", reply.text, reply.tool_calls, parts=reply.parts)
                 self.set_reply(said, reply.finish_reason)
         finally:
-            if self.writes is not Writes.NEVER:
-                self.finish(verdict)
-            else:
-                self.report(None if verdict is SUCCESS else verdict)
+            self._conclude(verdict)
         return verdict
 
     def chunk_arrived(self) -> None:
@@ -174,11 +167,33 @@ class TrackedStep(SpanStep):
     def returned(self, value: object = None) -> None:
         """End with a result. A tool's is read for signs of failure."""
         self.set_output(value)
-        self.finish(verdict_of_result(self.name, value) if self.kind is Kind.TOOL else SUCCESS)
+        self._conclude(verdict_of_result(self.name, value) if self.kind is Kind.TOOL else SUCCESS)
 
     def raised(self, error: BaseException) -> None:
         """End with an exception, which may be control flow."""
-        self.finish(verdict_of_exception(error))
+        self._conclude(verdict_of_exception(error))
+
+    def _conclude(self, verdict: Verdict) -> None:
+        """An observed step ends with its span, which may know more than that the call returned."""
+        if self.writes is not Writes.NEVER:
+            self.finish(verdict)
+        elif verdict is SUCCESS:
+            self.report(self.unanswered if self.kind is Kind.TOOL else None)
+        else:
+            self.report(verdict)
+
+    def expect(self, verdict: Verdict | None) -> None:
+        """Say that this step's work is done, while a later verdict can still come. None takes that back.
+
+        Turns show it as ended from now on. It ends so, at this time, at the latest before its parent does.
+        """
+        if self.verdict is None:
+            self.expected = verdict and (verdict, self.tracker.now())
+
+    def settle(self) -> None:
+        """End as expected, since no later verdict will come."""
+        if (expected := self.expected) is not None:
+            self.finish(*expected)
 
     def finish(self, verdict: Verdict, time_ns: int | None = None) -> None:
         self.tracker.finish(self, verdict, time_ns)
@@ -190,19 +205,14 @@ class TrackedStep(SpanStep):
 
     def report(self, verdict: Verdict | None) -> None:
         """Say how an observed step went. It ends so when its span does; None leaves it to the span again."""
-        self.reported = verdict
-        if self.registry is None:
-            self.drop_references()
+        if self.verdict is None:
+            self.reported = verdict
 
     def drop_references(self) -> None:
         super().drop_references()
-        self.task = self.result = self.review = None
+        self.task = self.review = self.rows = None
         if self.reported is not None and self.reported.exception is not None:
             self.reported = self.reported._replace(exception=None)
-
-    def has_result(self) -> bool:
-        result: Any = self.result
-        return bool(str.strip(result)) if is_a(result, str) else result is not None
 
     def to_row(self, parent_id: str | None, verdict: Verdict | None, end_ns: int, **content: Any) -> Row:
         """This step with a verdict, or still running."""
@@ -245,7 +255,7 @@ class TrackedStep(SpanStep):
         answers.stop(self, verdict, self.tracker.now())
 
     def out_of_budget(self, reason: object) -> None:
-        self.gave_up(failure(reason, answers.BUDGET_EXHAUSTED))
+        self.gave_up(failure(reason, BUDGET_EXHAUSTED))
 
     def answered(self) -> None:
         """This agent has an answer: a fallback's, a structured one, or an end on purpose."""
@@ -264,3 +274,15 @@ class TrackedStep(SpanStep):
         while step is not None and step.kind not in AGENTS:
             step = step.parent
         return step
+
+    def proxy_steps(self) -> list[TrackedStep]:
+        """The delegation that this open proxy stands for, then the proxy if it is a second span of that."""
+        if not self.is_proxy or self.verdict is not None:
+            return []
+        wrapper = self.owner()
+        steps = [wrapper, self] if not self.is_counted and wrapper and wrapper.kind in AGENTS else [self]
+        return steps if steps[0].kind is Kind.DELEGATION else []
+
+
+def _is_blank(value: Any) -> bool:
+    return is_a(value, str) and (not str.__len__(value) or str.isspace(value))

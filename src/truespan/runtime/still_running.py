@@ -16,7 +16,8 @@ from ..conventions import attributes as attr
 from ..core import settings, timer
 from ..core.forks import after_fork
 from ..core.ledger import Ledger
-from ..core.outcomes import Kind, Verdict
+from ..core.outcomes import Kind
+from ..core.steps import Listener
 from ..spans.writer import SpanWriter
 from .step import TrackedStep
 
@@ -24,12 +25,14 @@ _NAME = f"{attr.SCOPE}.{attr.STILL_RUNNING}"
 _MAX_ANCESTORS = 16
 
 
-class StillRunning:
+class StillRunning(Listener):
     """Listens to the ledger."""
 
     def __init__(self, ledger: Ledger, writer: SpanWriter) -> None:
         self._ledger = ledger
         self._writer = writer
+        # For an open step: when a step beneath it last ended, and the records written since.
+        self._quiet: dict[TrackedStep, tuple[int, int]] = {}
         self._reset()
         after_fork(self._reset)
 
@@ -43,14 +46,17 @@ class StillRunning:
             self._look_later(after, after)
 
     def ended(self, step: Any) -> None:
+        self._quiet.pop(step, None)
         above = step.parent
         while above is not None and above.registry is None:
             above = above.parent
         if above is not None:
-            above.quiet_since_ns, above.quiet_records = step.end_ns, 0
+            self._note(above, step.end_ns, 0)
 
-    def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
-        pass
+    def _note(self, step: TrackedStep, since_ns: int, records: int) -> None:
+        self._quiet[step] = since_ns, records
+        if step.registry is None:  # another thread has just ended it
+            self._quiet.pop(step, None)
 
     def _look_later(self, seconds: float, after: float) -> None:
         self._after = after
@@ -65,12 +71,14 @@ class StillRunning:
             return False
         wait = after
         for step in filter(_may_hang, steps):
-            quiet = (now - max(step.start_ns, step.quiet_since_ns)) / 1e9
-            if quiet >= after * 2**step.quiet_records:
+            since_ns, records = self._quiet.get(step, (0, 0))
+            quiet = (now - max(step.start_ns, since_ns)) / 1e9
+            if quiet >= after * 2**records:
                 self._write(step, quiet, now)
-                while quiet >= after * 2**step.quiet_records:
-                    step.quiet_records += 1
-            wait = min(wait, after * 2**step.quiet_records - quiet)
+                while quiet >= after * 2**records:
+                    records += 1
+                self._note(step, since_ns, records)
+            wait = min(wait, after * 2**records - quiet)
         self._look_later(max(wait, after / 10), after)
         return True
 

@@ -7,8 +7,9 @@ they hold for live runs, recorded streams and other libraries' spans alike.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -20,7 +21,7 @@ from ..core.content import captured
 from ..core.forks import after_fork
 from ..core.hooks import SUPPRESSED
 from ..core.ledger import MAX_AGE_SECONDS, Ledger
-from ..core.outcomes import AGENTS, UNKNOWN, Kind, Outcome, Verdict, failure
+from ..core.outcomes import AGENTS, UNKNOWN, Kind, Outcome, Verdict, failure, inherited
 from ..core.results import reads_as_failure
 from ..core.steps import Attributes, Listener
 from ..core.text import name_of
@@ -145,19 +146,23 @@ class Tracker:
         elif step.kind is Kind.TOOL:
             owner = step.owner()
             step.reply_id = (owner or step.history).last_reply_id
-            if owner is not None:
-                owner.has_answer = False
+            if owner is not None and owner.is_loop:
+                owner.result = None
         self.ledger.start(step)
         if self._is_live and not self._sweeping:
             self._sweep_later()
 
     def finish(self, step: TrackedStep, verdict: Verdict, time_ns: int | None = None) -> None:
+        if (expected := step.expected) is not None:
+            verdict, time_ns = expected if verdict.forced else (verdict, time_ns or expected[1])
         if time_ns is None:
             time_ns = self.now()
         try:
             if step.verdict is None and self.is_replaying is not None and self.is_replaying():
                 for each in (step, *step.open_descendants()):
-                    each.is_replayed = True  # type: ignore[attr-defined]
+                    each.is_replayed = True
+            if step.children and step.verdict is None:
+                _settle(step.children if inherited(verdict) is None else step.open_descendants())
             if step.verdict is None and not verdict.forced:
                 verdict = self._judged(step, verdict, time_ns)
         finally:
@@ -169,6 +174,7 @@ class Tracker:
 
     def close(self, verdict: Verdict) -> None:
         """End every open step with this verdict."""
+        _settle(self.ledger.oldest())
         self.ledger.close(verdict, self.now())
 
     def infer_delegation(
@@ -219,10 +225,15 @@ class Tracker:
             self._sweep_later()
 
 
+def _settle(parents_first: Iterable[Any]) -> None:
+    for step in reversed(list(parents_first)):
+        step.settle()
+
+
 def _missing_answer(agent: TrackedStep) -> Verdict | None:
     """The verdict of an agent that returned with no answer, and for no cause that its integration knew."""
     if agent.is_loop:
-        return None if agent.has_answer or agent.has_result() else answers.NO_ANSWER
+        return answers.NO_ANSWER if agent.result is None else None
     if not (agent.failed_steps or agent.holds_cancelled):
         return None
     texts = list(agent.result.values()) if type(agent.result) is dict else []
@@ -233,14 +244,13 @@ def _missing_answer(agent: TrackedStep) -> Verdict | None:
 
 def _note_evidence(step: TrackedStep) -> None:
     """Tell an agent loop what a successful step in it says of its answer."""
-    if (loop := step.owner()) is None or not loop.is_loop:
+    if (loop := step.owner()) is None or not loop.is_loop or loop.verdict is not None:
         return
     if step.kind is Kind.MODEL and not step.is_side_call:
-        loop.has_answer = not any(
-            each in _ASKS_FOR_TOOLS for each in step.attribute(attr.FINISH_REASONS) or ()
-        )
+        asks_for_tools = any(each in _ASKS_FOR_TOOLS for each in step.attribute(attr.FINISH_REASONS) or ())
+        loop.result = None if asks_for_tools else True
     elif step.kind is Kind.DELEGATION or step.attribute(attr.TRANSFER_MODE) == attr.PASS_CONTROL:
-        loop.has_answer = True
+        loop.result = True
 
 
 def agent_kind(parent: TrackedStep | None, *, under_chains: bool = False) -> Kind:

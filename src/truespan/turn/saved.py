@@ -16,8 +16,7 @@ from .notice import Given
 VERSION = 1
 TURN = "truespan.turn"
 
-# Older readers of version 1 refuse any other kind. A node is stored as a tool, with an `exact_kind`.
-_KINDS = (Kind.RUN, Kind.DELEGATION, Kind.TOOL, Kind.MODEL, Kind.RETRIEVAL)
+_KINDS = [kind for kind in Kind if kind is not Kind.PLUMBING]
 _STORED = tuple(each.name for each in fields(Row) if each.init)
 _TEXTS = (
     "parent_id",
@@ -40,12 +39,8 @@ def encoded(format: str, rows: Iterable[Row], **more: object) -> str:
 
 
 def _stored(row: Row) -> dict[str, object]:
-    step = {
-        name: value for name in _STORED if (value := getattr(row, name)) is not None and value is not False
-    }
-    if row.kind not in _KINDS:
-        step.update(kind=Kind.TOOL, exact_kind=row.kind)
-    return step
+    values = ((name, getattr(row, name)) for name in _STORED)
+    return {name: value for name, value in values if value is not None and value is not False}
 
 
 def decoded(format: str, data: object) -> tuple[Mapping[str, Any], list[Row]]:
@@ -79,6 +74,7 @@ def _row(number: int, step: object) -> Row:
         raise ValueError(f"step {number} is {type(step).__name__}, not an object")
     if step.get("kind") not in _KINDS:
         raise ValueError(f"step {number} has the unknown kind {name_of(step.get('kind'))!r}")
+    # Earlier releases stored a node as a tool.
     kind = Kind.NODE if step.get("exact_kind") == Kind.NODE else Kind(step["kind"])
     known: dict[str, Any] = {name: step[name] for name in _TEXTS if isinstance(step.get(name), str)}
     # A document store may give a whole number back as a float.
