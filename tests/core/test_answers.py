@@ -14,8 +14,8 @@ from truespan.runtime import ambient
 from truespan.runtime.tracker import live
 
 
-def reply(loop, *finish_reasons):
-    live.start(Kind.MODEL, "m", loop, {"gen_ai.response.finish_reasons": finish_reasons}).returned()
+def reply(loop, *finish_reasons, text="Sales are up."):
+    live.start(Kind.MODEL, "m", loop, {"gen_ai.response.finish_reasons": finish_reasons}).returned(text)
 
 
 def call(loop, mode=None):
@@ -27,6 +27,7 @@ def call(loop, mode=None):
     [
         (lambda loop: None, None, "unknown"),
         (lambda loop: (reply(loop), call(loop)), " ", "unknown"),
+        (lambda loop: reply(loop, "stop", text=""), None, "unknown"),
         (lambda loop: reply(loop, "tool_calls"), None, "unknown"),
         (lambda loop: (reply(loop), call(loop), reply(loop, "stop")), None, "success"),
         (lambda loop: (reply(loop), call(loop)), {"rating": 3}, "success"),

@@ -11,7 +11,8 @@ verdict, returning ends the step with that verdict.
 |                       |                                  | succeeds                                |
 
 With no such cause, a loop still needs evidence (`Step.result`), or it is `unknown`: an output, a last
-reply that asks for no tool, a hand-off, or an end on purpose that its integration saw.
+reply that asks for no tool, a hand-off, or an end on purpose that its integration saw. An empty reply counts
+only in a run, and only if it has a stop reason.
 """
 
 from __future__ import annotations

@@ -17,12 +17,10 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from ..conventions.dialects import ROLE_KEYS
-from ..conventions.span_record import attributes_copied
 from ..core import settings
 from ..core.outcomes import INTERRUPTED, UNEXPLAINED, Kind, Outcome, Verdict
 from ..core.steps import Listener
-from ..spans.step import JOURNALS, LISTS, existing_tag, listed_parent
+from ..spans.step import JOURNALS, TAG
 from .step import History, TrackedStep
 
 # The keys under which the running step and the current span ride in a context.
@@ -79,7 +77,6 @@ def standing_for(step: TrackedStep | None, scope: str = "") -> Iterator[Claim]:
     With a `scope`, that holds only for the spans of that instrumentation scope.
     """
     made = Claim(step, scope)
-    tag_of(CONTEXT.get().get(SPAN))
     token = claim.set(made)
     try:
         yield made
@@ -121,23 +118,8 @@ def keeps_content() -> bool:
 
 def step_of(span: Any) -> TrackedStep | None:
     """The step that a live span is, or is inside of. Only a span that the processor has seen knows."""
-    while span is not None:
-        tag = existing_tag(span)
-        if tag is None and not ROLE_KEYS.isdisjoint(attributes_copied(span)):
-            tag = tag_of(span)
-        if tag is not None:
-            return tag.nearest_step()  # type: ignore[no-any-return]
-        span = listed_parent(span)
-    return None
-
-
-def tag_of(span: Any) -> Any:
-    """An open span's tag, which it gets now if it has none. The processor then looks into its children."""
-    tag = existing_tag(span)
-    if tag is None and span is not None and span.is_recording():
-        key = span.get_span_context().span_id
-        tag = next((each.entry_of(span) for each in list(LISTS) if each.by_id.get(key) is span), None)
-    return tag
+    node = getattr(span, TAG, None)
+    return None if node is None else node.nearest_step()
 
 
 def step_of_current_span() -> TrackedStep | None:
@@ -153,8 +135,6 @@ def context_inside(step: TrackedStep, context: Context | None = None) -> Context
     values = {**(CONTEXT.get() if context is None else context), STEP: step}
     if (span := step.span or step.stand_in) is not None:
         values[SPAN] = span
-    else:
-        tag_of(values.get(SPAN))
     return Context(values)
 
 

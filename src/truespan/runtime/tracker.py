@@ -125,7 +125,9 @@ class Tracker:
                 if (value := parent.attribute(key)) is not None and attributes.get(key) is None:
                     attributes[key] = value
             if watchers != parent.watchers:
-                watchers = tuple(dict.fromkeys(watchers + parent.watchers))
+                # A long-lived task keeps the turn in which it was made, and then serves later ones.
+                watching = (each for each in watchers if each.is_watching)
+                watchers = tuple(dict.fromkeys((*watching, *parent.watchers)))
             if watchers and (kind is Kind.RUN or _is_over(parent)):
                 # Or a job that schedules its next run from inside a turn would fill that turn for ever.
                 watchers = tuple(each for each in watchers if each.is_watching)
@@ -247,8 +249,10 @@ def _note_evidence(step: TrackedStep) -> None:
     if (loop := step.owner()) is None or not loop.is_loop or loop.verdict is not None:
         return
     if step.kind is Kind.MODEL and not step.is_side_call:
-        asks_for_tools = any(each in _ASKS_FOR_TOOLS for each in step.attribute(attr.FINISH_REASONS) or ())
-        loop.result = None if asks_for_tools else True
+        reasons = step.attribute(attr.FINISH_REASONS) or ()
+        # A model may choose to end a run in silence, but a sub-agent's caller then has nothing.
+        is_missing = step.output_size == 0 and (not reasons or loop.kind is Kind.DELEGATION)
+        loop.result = None if is_missing or any(each in _ASKS_FOR_TOOLS for each in reasons) else True
     elif step.kind is Kind.DELEGATION or step.attribute(attr.TRANSFER_MODE) == attr.PASS_CONTROL:
         loop.result = True
 
