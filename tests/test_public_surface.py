@@ -12,8 +12,8 @@ import truespan.langchain
 from truespan.cli import COMMANDS
 from truespan.conventions.attributes import BY_KIND
 from truespan.core.outcomes import ForcedEnd
+from truespan.core.rows import Row
 from truespan.setup.instrumentation import Options
-from truespan.turn.rows import Row
 
 from .support.processes import ROOT, truespan_command
 
