@@ -16,8 +16,9 @@ from ...core.content import Message
 from ...core.guard import Guard
 from ...core.outcomes import SUCCESS, Kind, Outcome, Verdict, failure, verdict_for
 from ...core.values import field
-from . import items, requests, tools
+from . import items, tools
 from .calls import SdkCall, current, verdict_of
+from .requests import Request
 from .runs import Run, current_run
 
 _FAILED_EVENTS = {"response.failed", "response.incomplete", "response.error", "error"}
@@ -38,10 +39,9 @@ class ModelCall(SdkCall):
     def __init__(self, run: Run, attempt: Callable[[], Any]) -> None:
         self._run = run
         run.failed_calls.clear()  # the model has its chance to recover
-        name, attributes = run.model
-        attributes = attributes | (_reading.call(requests.attributes_of, attempt, run.prompt) or {})
-        prompt = _reading.call(requests.captured_prompt, run.prompt)
-        super().__init__(run.start(Kind.MODEL, name or "unknown", attributes, prompt))
+        request = Request(attempt)
+        name = request.model_name(run.model_name)
+        super().__init__(run.start(Kind.MODEL, name, request.attributes(name) or {}, request.messages()))
 
     def read(self, reply: object) -> None:
         """Take what there is from a response of either API or of the SDK, or from a completion's chunk."""

@@ -14,18 +14,25 @@ from typing import Any
 from ...runtime.patching import Patch, PatchSet, Wrap, after, around, before, on_error
 from ...runtime.registry import INTEGRATIONS
 from ...runtime.scopes import scoped
-from . import models, peers, requests, runs, tools, workflows
+from . import handlers, models, peers, runs, tools, workflows
 
 _is_tracing = INTEGRATIONS["openai_agents"].is_tracing
 
 
 def _run(_: object, args: Any, kwargs: Any) -> runs.Run | None:
+    if not _is_tracing():
+        return None
     options = {**dict(zip(("starting_agent", "input"), args, strict=False)), **kwargs}
-    return runs.Run(options.get("starting_agent"), options.get("input"), options) if _is_tracing() else None
+    return _hearing_errors(runs.Run(options.get("starting_agent"), options.get("input"), options), kwargs)
 
 
 def _streamed_run(_: object, _args: object, kwargs: Any) -> runs.Run | None:
-    return runs.StreamedRun(kwargs) if _is_tracing() else None
+    return _hearing_errors(runs.StreamedRun(kwargs), kwargs) if _is_tracing() else None
+
+
+def _hearing_errors(run: runs.Run, kwargs: dict[str, Any]) -> runs.Run:
+    kwargs["error_handlers"] = handlers.listening(run, kwargs.get("error_handlers"))
+    return run
 
 
 def _tool(new_call: Callable[[runs.Run, dict[str, Any]], tools.ToolCall]) -> Wrap:
@@ -74,13 +81,9 @@ PATCHES = [
     ),
     # To a stream's loop, a stop on purpose and a timeout of the reader are the same cancellation.
     Patch("agents.result", "RunResultStreaming.cancel", before(runs.stream_cancelled)),
-    # An error handler's answer, and a failed tool's output, look like the agent's own answer.
-    *(Patch(m, "resolve_run_error_handler_result", after(runs.error_handled)) for m in (_RUN, _LOOP, _TURN)),
+    # With `tool_use_behavior`, a failed tool's output looks like the agent's own answer.
     Patch(_TURN, "check_for_final_output_from_tools", after(runs.tools_checked)),
-    Patch(_TURN, "_resolve_invalid_final_output", before(tools.answer_was_invalid)),
     # A custom model makes no span of the SDK's, and hooks see neither its name nor its failed attempts.
-    Patch(_LOOP, "get_model", after(requests.model_chosen)),
-    Patch(_LOOP, "maybe_filter_model_input", after(requests.prompt_made)),
     Patch(_LOOP, "get_response_with_retry", before(models.trace_attempts)),
     Patch(_LOOP, "stream_response_with_retry", before(models.trace_attempts)),
     # The SDK drops a reply's finish reason and model, and a completion's id.

@@ -45,9 +45,7 @@ class Run(SdkCall):
         self._hands_off = bool(field(starting_agent, "handoffs"))
         self._outside = otel_context.get_current()
         self._writes = peers.writes_in(get_current_trace(), options.get("run_config"))
-        # The name and attributes of the model that the SDK has chosen, and the prompt that it has made.
-        self.model: tuple[object, Attributes] = (None, {})
-        self.prompt: object = None
+        self.model_name = _model_name(starting_agent)
         # By call id, the tool calls that have failed since the last model call.
         self.failed_calls: dict[object, Verdict] = {}
         self.failed_hosted_tools: set[object] = set()
@@ -89,12 +87,18 @@ class Run(SdkCall):
             self.agent = self.start(
                 Kind.DELEGATION, agent.name, _described(agent), self.step.task, here=False
             )
-            self.agent.is_loop, self._acting_name, self.no_answer = True, agent.name, None
+            self.agent.is_loop, self.no_answer = True, None
+            self._acting_name, self.model_name = agent.name, _model_name(agent)
 
     def end_delegation(self, verdict: Verdict) -> None:
         agent, self.agent = self.agent, self.step
         if agent is not self.step:
             agent.finish(verdict)
+
+    def rescue(self, error: BaseException) -> None:
+        """An error handler's answer rescues the run, but not the agent that it was handed to."""
+        self.end_delegation(verdict_of(error))
+        self.no_answer, self.is_rescued = None, True
 
     def step_for(self, span_data: Any) -> TrackedStep | None:
         if span_data.type == "agent":
@@ -129,7 +133,6 @@ class Run(SdkCall):
         self.finish(SUCCESS)
 
     def finish(self, verdict: Verdict) -> None:
-        self.prompt = None
         self.end_delegation(verdict)
         super().finish(verdict)
 
@@ -162,8 +165,10 @@ class StreamedRun(Run):
         return self._cut_short(error) or super().foreseen(span_data, None)
 
     def returned(self, _: object) -> None:
-        verdict = self._cut_short(None)
-        super().returned(self._result) if verdict is None else self.finish(verdict)
+        if (verdict := self._cut_short(None)) is None:
+            super().returned(self._result)
+        else:
+            self.finish(verdict)
 
     def raised(self, error: BaseException) -> None:
         self.finish(self._cut_short(error) or verdict_of(error))
@@ -203,13 +208,6 @@ def current_run() -> Run | None:
     return run if isinstance(run, Run) else None
 
 
-def error_handled(answer: object, _: object, _args: object, kwargs: Any) -> None:
-    """An error handler that answers in an agent's place rescues the run, but not the agent handed to."""
-    if answer is not None and (run := current_run()) is not None:
-        run.end_delegation(verdict_of(kwargs["error"]))
-        run.no_answer, run.is_rescued = None, True
-
-
 def tools_checked(decision: Any, _: object, args: Any, _kwargs: object) -> None:
     """`tool_use_behavior` can make a failed tool's output the answer. That agent did not recover."""
     if decision.is_final_output and (run := current_run()) is not None:
@@ -219,6 +217,11 @@ def tools_checked(decision: Any, _: object, args: Any, _kwargs: object) -> None:
                 call_id = field(field(result.run_item, "raw_item"), "call_id")
                 run.no_answer = run.failed_calls.get(call_id)
                 return
+
+
+def _model_name(agent: object) -> str | None:
+    name = field(agent, "model")
+    return name if isinstance(name, str) else None
 
 
 def _described(agent: object) -> Attributes:

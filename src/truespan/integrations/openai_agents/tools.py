@@ -264,12 +264,12 @@ def _unknown_tool(name: str, call: object, reason: object) -> None:
         _infer(run, name, call, failure(reason, "unknown_tool"), _handing_to(target, attr.PASS_CONTROL))
 
 
-def answer_was_invalid(_: object, _args: object, kwargs: Any) -> None:
+def answer_was_invalid(run: Run, failed: Any) -> None:
     """A structured answer that fails validation is a failed call of a tool that is named for its type."""
-    if (run := current_run()) is not None and any(map(items.text, kwargs["new_response"].output)):
-        wanted = kwargs["public_agent"].output_type
+    if any(map(items.text, failed.run_data.raw_responses[-1].output)):
+        wanted = failed.run_data.last_agent.output_type
         name = wanted.name() if isinstance(wanted, AgentOutputSchemaBase) else field(wanted, "__name__")
-        _infer(run, name or "final_output", None, verdict_of(kwargs["error"]), {attr.TOOL_TYPE: None})
+        _infer(run, name or "final_output", None, verdict_of(failed.error), {attr.TOOL_TYPE: None})
 
 
 def infer_hosted_calls(run: Run, output: Iterable[object]) -> None:
