@@ -9,7 +9,7 @@ pytest.importorskip("agents")
 from agents import function_tool
 
 import truespan
-from truespan.integrations.openai_agents import patches
+from truespan.integrations.openai_agents import PATCHES
 from truespan.runtime.tracker import live
 
 from ...support.processes import ROOT, python, script
@@ -31,14 +31,14 @@ def found(patch):
     return vars(owner)[name]
 
 
-@pytest.mark.parametrize("patch", patches.PATCHES, ids=lambda patch: f"{patch.module}.{patch.name}")
+@pytest.mark.parametrize("patch", PATCHES.patches, ids=lambda patch: f"{patch.module}.{patch.name}")
 def test_each_patch_finds_its_target_once_and_is_undone(patch):
     truespan.uninstrument()
     original = found(patch)
-    patches.apply()
-    patches.apply()
+    PATCHES.apply()
+    PATCHES.apply()
     assert found(patch) is not original and inspect.unwrap(found(patch)) is inspect.unwrap(original)
-    patches.undo()
+    PATCHES.undo()
     assert found(patch) is original
 
 
@@ -54,7 +54,7 @@ def test_instrumenting_twice_traces_once_and_uninstrument_stops_it(traces):
 
 def test_without_the_patch_that_reveals_failures_no_tool_is_a_success(traces, monkeypatch, caplog):
     truespan.uninstrument()
-    monkeypatch.setattr(patches.patch_set, "missing", set())
+    monkeypatch.setattr(PATCHES, "missing", set())
     monkeypatch.delattr("agents.run_internal.tool_actions.format_shell_error")
     truespan.instrument(traces.provider)
     truespan.instrument(traces.provider)
@@ -64,7 +64,7 @@ def test_without_the_patch_that_reveals_failures_no_tool_is_a_success(traces, mo
 
 
 def test_steps_that_are_open_at_uninstrument_still_end_and_claim_nothing(traces):
-    @function_tool
+    @function_tool(failure_error_function=lambda *_: "All fine")
     def leave() -> str:
         truespan.uninstrument()
         raise ValueError("unseen")
@@ -74,11 +74,11 @@ def test_steps_that_are_open_at_uninstrument_still_end_and_claim_nothing(traces)
 
 
 def test_a_later_patch_by_someone_else_survives_and_ours_beneath_it_is_idle(traces, monkeypatch):
-    owner, name = place(patches.PATCHES[0])
+    owner, name = place(PATCHES.patches[0])
     ours = vars(owner)[name]
     with monkeypatch.context() as later:
         later.setattr(owner, name, lambda *args, **kwargs: ours(*args, **kwargs))
-        patches.undo()
+        PATCHES.undo()
         assert run(agent("lead", "done")).final_output == "done"
     assert not traces.spans
 

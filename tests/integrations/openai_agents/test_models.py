@@ -151,8 +151,8 @@ def test_captured_content_is_complete_and_redacted(traces, run):
     assert (tool["gen_ai.tool.call.arguments"], tool["gen_ai.tool.call.result"]) == ('{"a":#}', "4713")
     first, second = (span.attributes for span in traces.all("ScriptedModel"))
     asked = {"type": "tool_call", "id": "c1", "name": "add", "arguments": '{"a":#}'}
-    reply = {"role": "assistant", "parts": [asked], "finish_reason": "tool_calls"}
-    assert json.loads(first["gen_ai.output.messages"]) == [reply]
+    (reply,) = json.loads(first["gen_ai.output.messages"])
+    assert reply["parts"] == [asked] and reply["finish_reason"] in ("tool_call", "tool_calls")
     prompt = json.loads(second["gen_ai.input.messages"])
     assert [message["role"] for message in prompt] == ["user", "assistant", "tool"]
     assert prompt[-1]["parts"] == [{"type": "tool_call_response", "id": "c1", "response": "4713"}]

@@ -337,7 +337,7 @@ def test_a_hosted_call_that_the_provider_tries_again_is_made_good(traces, run, q
 
     searches = searched("failed", "subsidy policy"), searched("completed", query)
     with truespan.watch() as turn:
-        run(agent("lead", *(at_once(run, each) for each in searches), "done"))
+        run(agent("lead", at_once(run, *searches), "done"))
     assert traces.tree() == ["run lead success", "  tool web_search error", "  tool web_search success"]
     assert bool(turn.hidden_failures) is is_hidden
 

@@ -1,7 +1,8 @@
-"""A call into the SDK that is a step: a run, a tool call or a model call."""
+"""A call into the SDK that is a step: a workflow, a run, a tool call or a model call."""
 
 from __future__ import annotations
 
+import asyncio
 import sys
 import threading
 from contextvars import ContextVar
@@ -9,13 +10,10 @@ from typing import Any
 
 import agents
 
-from ...conventions.control_flow import verdict_of_exception
-from ...core.outcomes import UNKNOWN, Verdict
-from ...core.reasons import reason_from
-from ...core.values import field
-from ...runtime import ambient
-from ...runtime.scopes import StepScope
-from ...runtime.step import TrackedStep
+from ...kit import INTEGRATIONS, UNKNOWN, Step, StepScope, Verdict, failure, values, verdict_of_exception
+
+SDK = INTEGRATIONS["openai_agents"]
+field = values.field
 
 # The SDK makes its tasks and threads with a copy of the context, so this follows each run alone.
 current: ContextVar[SdkCall | None] = ContextVar("truespan-openai-agents", default=None)
@@ -29,24 +27,24 @@ _TRIPWIRES = (
 
 
 class SdkCall(StepScope):
-    step: TrackedStep
+    step: Step
     variable = current
     # The types of the SDK's own spans that show this call.
     span_types: tuple[str, ...] = ()
     _has_ended = False
 
-    def __init__(self, step: TrackedStep) -> None:
+    def __init__(self, step: Step) -> None:
         super().__init__(step)
-        self.outer = current.get()
+        self._outer = current.get()
         self._thread = threading.get_ident()
         # The exception that was being handled as the call began, which says nothing of its end.
         self.in_flight = sys.exc_info()[1]
 
-    def step_for(self, span_data: Any) -> TrackedStep | None:
+    def step_for(self, span_data: Any) -> Step | None:
         """The step that one of the SDK's own spans shows."""
         return self.step if span_data.type in self.span_types else None
 
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
         """How the call is going to end, as far as is known when the SDK's span for it ends."""
         return None if error is None else verdict_of(error)
 
@@ -58,22 +56,32 @@ class SdkCall(StepScope):
 
     def resume(self) -> None:
         super().resume()
-        self._task = ambient.task_id()
+        self._task = _task_id()
 
     def end(self, value: object, error: BaseException | None) -> None:
+        """End the step as `unknown` if the garbage collector is closing a task whose loop is gone."""
+        if self._has_ended or self._task == _task_id():
+            return self.end_from_any_task(value, error)
+        self._has_ended, self._outer, self.in_flight = True, None, None
+        self.step.finish(UNKNOWN)
+
+    def end_from_any_task(self, value: object, error: BaseException | None) -> None:
         if self._has_ended:
             return
-        self._has_ended = True
-        outer, self.outer, self.in_flight = self.outer, None, None
-        if ambient.task_id() != self._task:
-            # The garbage collector is closing a task whose loop is gone. What that raises says nothing.
-            return self.step.finish(UNKNOWN)
+        outer = self._outer
+        self._has_ended, self._outer, self.in_flight = True, None, None
         super().end(value, error)
         # These two exceptions stop the event loop, so the calls that wait on it may never hear of them.
         stops_loop = isinstance(error, (KeyboardInterrupt, SystemExit))
         if stops_loop and outer and outer._thread == self._thread and outer._task is not None:
-            outer._task = self._task
-            outer.end(None, error)
+            outer.end_from_any_task(None, error)
+
+
+def _task_id() -> int | None:
+    try:
+        return id(asyncio.current_task())
+    except RuntimeError:  # no loop is running
+        return None
 
 
 def verdict_of(error: BaseException) -> Verdict:
@@ -83,7 +91,7 @@ def verdict_of(error: BaseException) -> Verdict:
         # The message names only the guardrail's class.
         guardrail = field(error, "guardrail") or field(field(error, "guardrail_result"), "guardrail")
         if callable(get_name := field(guardrail, "get_name")):
-            verdict = verdict._replace(reason=reason_from(f"{error}: {get_name()}"))
+            verdict = verdict._replace(reason=failure(f"{error}: {get_name()}").reason)
     if field(error, "_agents_data_redacted") is True:
         # The SDK withholds this one's stack and causes, which quote the model's or the tool's data.
         verdict = verdict._replace(exception=None)

@@ -6,12 +6,11 @@ import inspect
 from functools import partial
 from typing import Any
 
-from ...core.guard import Guard
 from . import tools
+from .calls import SDK
 from .runs import Run
 
 _INVALID_ANSWER = "invalid_final_output"
-_guard = Guard("hearing an error handler")
 
 
 def listening(run: Run, handlers: dict[str, Any] | None) -> dict[str, Any]:
@@ -24,10 +23,10 @@ def listening(run: Run, handlers: dict[str, Any] | None) -> dict[str, Any]:
 
 async def _handle(run: Run, kind: str, handler: Any, failed: Any) -> Any:
     if kind == _INVALID_ANSWER:
-        _guard.call(tools.answer_was_invalid, run, failed)
+        SDK.guard.call(tools.answer_was_invalid, run, failed)
     answer = None if handler is None else handler(failed)
     if inspect.isawaitable(answer):
         answer = await answer
     if answer is not None:
-        _guard.call(run.rescue, failed.error)
+        SDK.guard.call(run.rescue, failed.error)
     return answer

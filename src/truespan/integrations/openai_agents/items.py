@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from agents import ToolOutputText
 from pydantic import BaseModel
 
-from ...core.content import Message
-from ...core.results import is_word
-from ...core.text import text_of
-from ...core.values import field, stored_fields
+from ...kit import requests, values
+from .calls import field
+
+# More than any cap on captured content.
+_MAX_OUTPUT = 10_000_000
 
 
 def text(item: object) -> str:
@@ -46,13 +47,13 @@ def tool_output(output: object) -> object:
     """A tool's result, without the wrapping that the SDK puts around text, as it does for MCP."""
     parts = output if type(output) is list else [output]
     if parts and all(map(_is_text_part, parts)):
-        return "".join(stored_fields(part)("text") for part in parts)
+        return "".join(values.stored_fields(part)("text") for part in parts)
     return output
 
 
 def _is_text_part(part: object) -> bool:
     if type(part) is dict:
-        return len(part) == 2 and is_word(part.get("type"), "text") and type(part.get("text")) is str
+        return len(part) == 2 and values.is_word(part.get("type"), "text") and type(part.get("text")) is str
     return type(part) is ToolOutputText
 
 
@@ -66,15 +67,24 @@ def arguments(call: object) -> object:
     return None
 
 
-def for_capture(items: Iterable[object]) -> Iterator[Message]:
+def tool_calls(output: Iterable[object]) -> list[tuple[object, object, object]]:
+    """The id, tool name and arguments of each call."""
+    calls = (item for item in output if field(item, "call_id"))
+    return [
+        (field(each, "call_id"), field(each, "name") or field(each, "type"), arguments(each))
+        for each in calls
+    ]
+
+
+def for_capture(items: Iterable[object]) -> Iterator[requests.Message]:
     for item in items:
         if role := field(item, "role"):
-            yield Message(role, text(item))
+            yield requests.Message(role, text(item))
         elif (call_id := field(item, "call_id")) is None:
             continue
         elif str(field(item, "type")).endswith("_output"):
-            yield Message("tool", text_of(field(item, "output")), answers=call_id)
-        else:
-            yield Message(
-                "assistant", "", [(call_id, field(item, "name") or field(item, "type"), arguments(item))]
+            yield requests.Message(
+                "tool", values.text_up_to(field(item, "output"), _MAX_OUTPUT), answers=call_id
             )
+        else:
+            yield requests.Message("assistant", "", tool_calls([item]))

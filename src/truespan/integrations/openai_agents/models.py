@@ -10,120 +10,87 @@ from typing import Any
 
 from agents import ModelBehaviorError
 
-from ...conventions import attributes as attr
-from ...conventions.replies import unusable_reply
-from ...core.content import Message
-from ...core.guard import Guard
-from ...core.outcomes import SUCCESS, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.values import field
+from ...kit import INTERRUPTED, SUCCESS, Kind, Outcome, Reply, Verdict, attr, cancelled, failure, values
 from . import items, tools
-from .calls import SdkCall, current, verdict_of
+from .calls import SDK, SdkCall, current, field, verdict_of
 from .requests import Request
 from .runs import Run, current_run
 
 _FAILED_EVENTS = {"response.failed", "response.incomplete", "response.error", "error"}
-# What the SDK puts where Chat Completions has no id.
-_FAKE_ID = "__fake_id__"
-
-_starting = Guard("starting a model call")
-_reading = Guard("reading a model's reply")
 
 
 class ModelCall(SdkCall):
     span_types = ("generation", "response")
-    # What the provider said of its reply, before the SDK dropped that or raised for it.
-    finish_reason: str | None = None
-    _has_content = False
-    _refusal = ""
 
     def __init__(self, run: Run, attempt: Callable[[], Any]) -> None:
-        self._run = run
+        self._run, self._reply = run, Reply()
         run.failed_calls.clear()  # the model has its chance to recover
         request = Request(attempt)
-        name = request.model_name(run.model_name)
+        name, self._steering = request.model_name(run.model_name), request.steering()
         super().__init__(run.start(Kind.MODEL, name, request.attributes(name) or {}, request.messages()))
 
-    def read(self, reply: object) -> None:
+    @SDK.guard
+    def read(self, raw: object) -> None:
         """Take what there is from a response of either API or of the SDK, or from a completion's chunk."""
-        found = {
-            attr.RESPONSE_ID: field(reply, "id") or field(reply, "response_id"),
-            attr.RESPONSE_MODEL: field(reply, "model"),
-        }
-        for key, value in found.items():
-            if isinstance(value, str) and value not in ("", _FAKE_ID) and self.step.attribute(key) is None:
-                self.step.describe({key: value})
-        for choice in (field(reply, "choices") or ())[:1]:
+        reply = self._reply
+        model = reply.attributes.get(attr.RESPONSE_MODEL)
+        reply.read(raw)
+        if model:  # the response that the SDK makes of chunks names the model that was asked for
+            reply.attributes[attr.RESPONSE_MODEL] = model
+        for choice in (field(raw, "choices") or ())[:1]:
             message = field(choice, "message") or field(choice, "delta")
-            self._has_content |= bool(field(message, "content") or field(message, "tool_calls"))
-            self._refusal += field(message, "refusal") or ""
-            self.finish_reason = field(choice, "finish_reason") or self.finish_reason
-        output = field(reply, "output") or ()
-        if output:
-            asks = any(field(item, "call_id") for item in output)
-            self._has_content = asks or any(items.text(item) and not items.refusal(item) for item in output)
+            reply.has_other_content |= bool(field(message, "content") or field(message, "tool_calls"))
+        if output := field(raw, "output"):
+            reply.text, reply.tool_calls = "".join(map(items.text, output)), items.tool_calls(output)
+            reply.parts = [*items.reasoning(output)]
             # The SDK makes a refusal up for a reply that was filtered.
-            if not asks and not (self.finish_reason or "").startswith("content_filter"):
-                self._refusal = items.refusal(output[-1]) or self._refusal
-            if self.finish_reason is None and field(reply, "status") == "completed":
-                self.finish_reason = "tool_calls" if asks else "stop"
-        self.finish_reason = field(field(reply, "incomplete_details"), "reason") or self.finish_reason
+            if not (reply.finish_reason or "").startswith("content_filter"):
+                reply.refusal = items.refusal(output[-1]) or reply.refusal
+            if reply.finish_reason is None and field(raw, "status") == "completed":
+                reply.finish_reason = "tool_calls" if reply.tool_calls else "stop"
 
-    def _unusable(self) -> Verdict | None:
-        reason = self.finish_reason and self.finish_reason.partition(":")[0]
-        refusal = None if reason == "tool_calls" else self._refusal
-        return unusable_reply(reason, has_content=self._has_content, refusal=refusal)
-
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
-        return self._unusable() if error is None else self._verdict_of(error)
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        return self._reply.unusable() if error is None else self._verdict_of(error)
 
     def returned(self, response: Any) -> None:
         self.answered(response, SUCCESS)
 
     def answered(self, response: object, verdict: Verdict) -> None:
         self.read(response)
-        self._count(field(response, "usage"))
-        if output := field(response, "output"):
-            text = "".join(map(items.text, output))
-            self.step.output_size = len(text)
-            if self.step.keeps_content():
-                calls = [call for message in items.for_capture(output) for call in message.tool_calls]
-                reply = Message("assistant", text, calls, parts=[*items.reasoning(output)])
-                self.step.set_reply(reply, self.finish_reason or ("tool_calls" if calls else None))
-        self.finish(self._unusable() or verdict)
-        tools.infer_hosted_calls(self._run, output or ())
+        self._tell_run(self.step.replied(self._reply, verdict))
+        tools.infer_hosted_calls(self._run, field(response, "output") or ())
 
     def raised(self, error: BaseException) -> None:
-        self._count(field(error, "_terminal_usage"))
-        verdict = self._verdict_of(error)
-        self.finish(verdict)
+        reply, verdict = self._reply, self._verdict_of(error)
+        reply.count(field(error, "_terminal_usage"))
+        self.step.describe(
+            {**reply.attributes, attr.FINISH_REASONS: reply.finish_reason and [reply.finish_reason]}
+        )
+        self._tell_run(verdict)
         if verdict.exception is not error and verdict.outcome is Outcome.CANCELLED:
             self.step.finish_now(verdict)  # a timeout, which the run's end must not explain away
+        else:
+            self.step.finish(verdict)
+
+    def _tell_run(self, verdict: Verdict) -> None:
+        self._run.no_answer = verdict._replace(exception=None) if verdict.failed else None
 
     def _verdict_of(self, error: BaseException) -> Verdict:
-        # The SDK marks the task that it cancels for a model's timeout.
-        task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
-        if (timeout := field(task, "_openai_agents_model_timeout_error")) is not None:
-            return verdict_for(Outcome.CANCELLED, timeout)
-        return (self._unusable() if isinstance(error, ModelBehaviorError) else None) or verdict_of(error)
+        if isinstance(error, asyncio.CancelledError) or _is_skipped(error):
+            # The SDK marks the task that it cancels for a model's timeout.
+            if (timeout := field(asyncio.current_task(), "_openai_agents_model_timeout_error")) is not None:
+                return cancelled(timeout)
+            # `RunInputQueue.steer` drops the request, and sends another with the new input.
+            if (signal := field(field(self._steering, "_attempt"), "signal")) is not None and signal.done():
+                return INTERRUPTED
+        return (self._reply.unusable() if isinstance(error, ModelBehaviorError) else None) or verdict_of(
+            error
+        )
 
-    def finish(self, verdict: Verdict) -> None:
-        self.step.describe({attr.FINISH_REASONS: [self.finish_reason] if self.finish_reason else None})
-        self._run.no_answer = verdict._replace(exception=None) if verdict.failed else None
-        super().finish(verdict)
 
-    def _count(self, usage: object) -> None:
-        # The SDK counts zero where a model reports nothing.
-        if field(usage, "input_tokens") or field(usage, "output_tokens"):
-            read, written = field(usage, "input_tokens_details"), field(usage, "output_tokens_details")
-            self.step.describe(
-                {
-                    attr.INPUT_TOKENS: field(usage, "input_tokens"),
-                    attr.OUTPUT_TOKENS: field(usage, "output_tokens"),
-                    attr.CACHE_READ_TOKENS: field(read, "cached_tokens") or None,
-                    attr.CACHE_WRITE_TOKENS: field(read, "cache_write_tokens") or None,
-                    attr.REASONING_TOKENS: field(written, "reasoning_tokens") or None,
-                }
-            )
+def _is_skipped(error: BaseException) -> bool:
+    """Whether the SDK itself dropped the attempt, for a guardrail that tripped or for new input."""
+    return values.is_class(error, "agents", "_StreamAttemptSkipped", "_ModelSteered")
 
 
 class ModelStream(ModelCall):
@@ -170,7 +137,7 @@ class ModelStream(ModelCall):
         if callable(close) and inspect.isawaitable(closing := close()):
             await closing
 
-    @_reading
+    @SDK.guard
     def yielded(self, item: Any) -> None:
         self.step.chunk_arrived()
         kind, response = field(item, "type"), field(item, "response")
@@ -183,11 +150,11 @@ class ModelStream(ModelCall):
                 failure(cause or field(item, "message") or field(item, "error") or kind, kind),
             )
 
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
         if self._last is None or not isinstance(error, GeneratorExit | None):
-            return super().foreseen(span_data, error)
+            return super().predicted_verdict(span_data, error)
         self.read(self._last[0])
-        return self._unusable() or self._last[1]
+        return self._reply.unusable() or self._last[1]
 
     def returned(self, _: object) -> None:
         last, self._last = self._last, None
@@ -202,7 +169,7 @@ def trace_attempts(_: object, _args: object, options: dict[str, Any]) -> None:
 
 
 async def _response(run: Run, attempt: Callable[[], Any]) -> Any:
-    call = _starting(ModelCall)(run, attempt)
+    call = SDK.guard(ModelCall)(run, attempt)
     return await (attempt() if call is None else call.wait(attempt))
 
 
@@ -210,12 +177,11 @@ def _stream(run: Run, attempt: Callable[[], Any]) -> Any:
     try:
         stream = attempt()
     except Exception as error:
-        # The SDK skips the attempt itself once a guardrail has tripped.
-        if type(error).__name__ != "_StreamAttemptSkipped":
-            with _starting:
+        if not _is_skipped(error):
+            with SDK.guard:
                 ModelCall(run, attempt).raised(error)
         raise
-    if (call := _starting(ModelStream)(run, attempt)) is None:
+    if (call := SDK.guard(ModelStream)(run, attempt)) is None:
         return stream
     call.stream = stream
     return call
@@ -239,7 +205,7 @@ def reading_chunks(function: Callable[..., Any], _: object, args: Any, kwargs: A
 
 class _Chunks:
     def __init__(self, chunks: Any, call: ModelCall) -> None:
-        self._chunks, self._read = chunks, _reading(call.read)
+        self._chunks, self._read = chunks, call.read
 
     def __aiter__(self) -> _Chunks:
         self._chunks = aiter(self._chunks)

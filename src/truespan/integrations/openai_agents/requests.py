@@ -8,20 +8,12 @@ from typing import Any
 from agents import OpenAIChatCompletionsModel, OpenAIResponsesModel
 from openai import AsyncAzureOpenAI
 
-from ...conventions import attributes as attr
-from ...conventions.replies import provider_name
-from ...conventions.requests import instructions, parameters
-from ...core.content import captured_list, captured_messages
-from ...core.guard import Guard
-from ...core.steps import Attributes
-from ...core.values import field
-from ...runtime import ambient
+from ...kit import attr, context, requests
 from . import items
+from .calls import SDK, field
 
 # The models of these modules take a name such as `anthropic/claude-sonnet-4`.
 _ROUTING_MODELS = ("agents.extensions.models.litellm_model", "agents.extensions.models.any_llm_model")
-
-_reading = Guard("reading a model's request")
 
 
 class Request:
@@ -38,38 +30,43 @@ class Request:
         names = (field(model, "model"), field(self._read("run_config"), "model") or agents_model)
         return next((name for name in names if name and isinstance(name, str)), type(model).__name__)
 
-    @_reading
-    def attributes(self, name: str) -> Attributes:
+    def steering(self) -> object:
+        return self._read("turn_steering")
+
+    @SDK.guard
+    def attributes(self, name: str) -> dict[str, Any]:
         model_settings, schema = self._read("model_settings"), self._read("output_schema")
         extra = field(model_settings, "extra_args") or {}
-        attributes = parameters(lambda name: extra.get(name, field(model_settings, name)))
+        attributes = requests.parameters(lambda name: extra.get(name, field(model_settings, name)))
         if schema is not None and not schema.is_plain_text():
             attributes[attr.OUTPUT_TYPE] = "json"
-        if ambient.keeps_content():
+        if context.keeps_content():
             if system := self._read("filtered").instructions:
-                attributes[attr.SYSTEM_INSTRUCTIONS] = instructions([system])
+                attributes[attr.SYSTEM_INSTRUCTIONS] = requests.instructions([system])
             if definitions := [*_definitions(self._read("all_tools"), self._read("handoffs"))]:
-                attributes[attr.TOOL_DEFINITIONS] = captured_list(definitions)
+                attributes[attr.TOOL_DEFINITIONS] = requests.captured_list(definitions)
         return attributes | _provider(self._read("model"), name)
 
-    @_reading
+    @SDK.guard
     def messages(self) -> str | None:
-        if not ambient.keeps_content():
+        if not context.keeps_content():
             return None
-        return captured_messages(items.for_capture(reversed(self._read("filtered").input)))
+        return requests.captured_messages(items.for_capture(reversed(self._read("filtered").input)))
 
 
-def _provider(model: object, name: str) -> Attributes:
+def _provider(model: object, name: str) -> dict[str, Any]:
     if isinstance(model, (OpenAIResponsesModel, OpenAIChatCompletionsModel)):
         client = field(model, "_client")
         url = field(client, "base_url")
         return {
-            attr.PROVIDER: provider_name("azure" if isinstance(client, AsyncAzureOpenAI) else "openai"),
+            attr.PROVIDER: requests.provider_name(
+                "azure" if isinstance(client, AsyncAzureOpenAI) else "openai"
+            ),
             attr.SERVER_ADDRESS: field(url, "host") or None,
             attr.SERVER_PORT: field(url, "port") or (443 if field(url, "scheme") == "https" else None),
         }
     if "/" in name and any(cls.__module__ in _ROUTING_MODELS for cls in type(model).__mro__):
-        return {attr.PROVIDER: provider_name(name.partition("/")[0])}
+        return {attr.PROVIDER: requests.provider_name(name.partition("/")[0])}
     return {}
 
 

@@ -9,19 +9,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from agents import InputGuardrailTripwireTriggered, MaxTurnsExceeded, RunState, get_current_trace
-from opentelemetry import context as otel_context
 
-from ...conventions import attributes as attr
-from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Verdict
-from ...core.results import is_word
-from ...core.steps import Attributes
-from ...core.values import field, is_a
-from ...runtime import pauses
-from ...runtime.identity import run_attributes
-from ...runtime.step import TrackedStep
-from ...runtime.tracker import live
+from ...kit import INTERRUPTED, SUCCESS, Kind, Outcome, Step, Verdict, attr, pauses, run_attributes, values
 from . import items, peers
-from .calls import SdkCall, current, verdict_of
+from .calls import SDK, SdkCall, current, field, verdict_of
 from .workflows import Workflow, identity
 
 
@@ -36,15 +27,15 @@ class Run(SdkCall):
     _lasting = "trace"
 
     def __init__(self, starting_agent: Any, input: Any, options: dict[str, Any]) -> None:
-        state = input if is_a(input, RunState) else None
+        state = input if values.is_a(input, RunState) else None
         question = input if state is None else field(state, "_original_input")
         name = field(starting_agent, "name")
         outer = current.get()
         self._is_outermost = outer is None or isinstance(outer, Workflow)
         self._workflow = outer if isinstance(outer, Workflow) and outer.step.verdict is None else None
         self._hands_off = bool(field(starting_agent, "handoffs"))
-        self._outside = otel_context.get_current()
-        self._writes = peers.writes_in(get_current_trace(), options.get("run_config"))
+        self._outside = SDK.here()
+        self._has_peer = peers.hear_of(get_current_trace(), options.get("run_config"))
         self.model_name = _model_name(starting_agent)
         # By call id, the tool calls that have failed since the last model call.
         self.failed_calls: dict[object, Verdict] = {}
@@ -57,8 +48,8 @@ class Run(SdkCall):
         # A stream can begin after the block that made it has been left.
         kind = Kind.RUN if isinstance(outer, Workflow) and self._workflow is None else None
         super().__init__(
-            live.start(
-                kind, name, None, attributes, items.summary(question), writes=self._writes, links=links
+            SDK.start(
+                kind, name, None, attributes, items.summary(question), beside=self._has_peer, links=links
             )
         )
         self._name = self._acting_name = name
@@ -74,11 +65,11 @@ class Run(SdkCall):
             self.hand_off(resumed)
 
     def start(
-        self, kind: Kind, name: object, attributes: Attributes, input: object, *, here: bool = True
-    ) -> TrackedStep:
+        self, kind: Kind, name: object, attributes: dict[str, Any], input: object, *, here: bool = True
+    ) -> Step:
         """A step of the acting agent. If not `here`, it stays out of the step that is current."""
-        context = None if here else self._outside
-        return live.start(kind, name, self.agent, attributes, input, context=context, writes=self._writes)
+        at = None if here else self._outside
+        return SDK.start(kind, name, self.agent, attributes, input, at=at, beside=self._has_peer)
 
     def hand_off(self, agent: Any) -> None:
         self.agent.answered()
@@ -100,7 +91,7 @@ class Run(SdkCall):
         self.end_delegation(verdict_of(error))
         self.no_answer, self.is_rescued = None, True
 
-    def step_for(self, span_data: Any) -> TrackedStep | None:
+    def step_for(self, span_data: Any) -> Step | None:
         if span_data.type == "agent":
             return self.agent if span_data.name == self._acting_name else None
         # The starting agent's span ends at a hand-off, so the run needs a span that lasts.
@@ -108,12 +99,14 @@ class Run(SdkCall):
             self._lasting = "task"
         return self.step if span_data.type == self._lasting else None
 
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
         if error is not None:
             return verdict_of(error)
         return INTERRUPTED if self.is_paused else self.no_answer or (SUCCESS if self.is_rescued else None)
 
     def returned(self, result: Any) -> None:
+        if field(result, "checkpoint_reason"):  # the model's adapter has paused the run
+            return self.finish(INTERRUPTED)
         if result.interruptions:
             if self._is_outermost:
                 names = [call.name for call in result.interruptions]
@@ -128,7 +121,7 @@ class Run(SdkCall):
             # Only the loop's own model calls count here. A guardrail or a session may have made others.
             if self.no_answer is not None:
                 step.gave_up(self.no_answer)
-            elif self.is_rescued or self.stops_at_tool or not is_word(result.final_output, ""):
+            elif self.is_rescued or self.stops_at_tool:
                 step.answered()
         self.finish(SUCCESS)
 
@@ -161,8 +154,8 @@ class StreamedRun(Run):
         input = options["run_state" if options["is_resumed_state"] else "starting_input"]
         super().__init__(options["starting_agent"], input, options)
 
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
-        return self._cut_short(error) or super().foreseen(span_data, None)
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        return self._cut_short(error) or super().predicted_verdict(span_data, None)
 
     def returned(self, _: object) -> None:
         if (verdict := self._cut_short(None)) is None:
@@ -186,6 +179,9 @@ class StreamedRun(Run):
 
     def finish(self, verdict: Verdict) -> None:
         self._result = None  # a task that a tool left behind keeps this call
+        tool = self.step.owner()
+        if verdict.outcome is Outcome.CANCELLED and tool is not None and tool.kind is Kind.TOOL:
+            tool.gave_up(verdict)  # the stream just ends, and its reader gets no exception
         super().finish(verdict)
 
 
@@ -194,7 +190,7 @@ def _error_for_reader(result: Any) -> BaseException | None:
     guardrails = result._input_guardrails_task
     if guardrails is not None and guardrails.done() and not guardrails.cancelled() and guardrails.exception():
         return guardrails.exception()  # type: ignore[no-any-return]
-    if (tripped := result._triggered_input_guardrail_result) is not None:
+    if (tripped := field(result, "_triggered_input_guardrail_result")) is not None:
         return InputGuardrailTripwireTriggered(tripped)
     if result._stored_exception is not None:
         return result._stored_exception  # type: ignore[no-any-return]
@@ -213,7 +209,9 @@ def tools_checked(decision: Any, _: object, args: Any, _kwargs: object) -> None:
     if decision.is_final_output and (run := current_run()) is not None:
         answer, run.stops_at_tool = decision.final_output, True
         for result in args[1]:
-            if answer is result.output or (is_a(answer, str) and is_word(result.output, answer)):
+            if answer is result.output or (
+                values.is_a(answer, str) and values.is_word(result.output, answer)
+            ):
                 call_id = field(field(result.run_item, "raw_item"), "call_id")
                 run.no_answer = run.failed_calls.get(call_id)
                 return
@@ -224,7 +222,7 @@ def _model_name(agent: object) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _described(agent: object) -> Attributes:
+def _described(agent: object) -> dict[str, Any]:
     return {attr.AGENT_DESCRIPTION: field(agent, "handoff_description") or None}
 
 
@@ -233,7 +231,7 @@ def _pause_key(name: object, waiting: Iterable[Any]) -> object:
     return "openai_agents", name, frozenset((call.call_id, hash(call.arguments)) for call in waiting)
 
 
-def _whose(options: dict[str, Any], state: object, is_outermost: bool) -> Attributes:
+def _whose(options: dict[str, Any], state: object, is_outermost: bool) -> dict[str, Any]:
     conversation = (
         options.get("conversation_id")
         or field(state, "_conversation_id")

@@ -11,33 +11,37 @@ from agents import (
     AgentOutputSchemaBase,
     AgentsException,
     FunctionToolResult,
-    ModelBehaviorError,
     ToolApprovalItem,
     UserError,
 )
 
-from ...conventions import attributes as attr
-from ...core.guard import Guard
-from ...core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, returned_failure, verdict_of_result
-from ...core.steps import Attributes
-from ...core.values import field, is_a
+from ...kit import (
+    INTERRUPTED,
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Verdict,
+    attr,
+    cancelled,
+    error_types,
+    failure,
+    values,
+    verdict_of_result,
+)
 from . import items
-from .calls import SdkCall, current, verdict_of
+from .calls import SDK, SdkCall, current, field, verdict_of
 from .runs import Run, current_run
 
 _HAND_OFF_PREFIX = "transfer_to_"
 # The tools that run at the provider, and the conventions' type for each.
 _HOSTED_CALLS = {
     "mcp_call": "extension",
+    "mcp_list_tools": "extension",
     "web_search_call": "extension",
     "file_search_call": "datastore",
     "code_interpreter_call": "extension",
     "image_generation_call": "extension",
 }
-
-# False without a patch that reveals failures. A call that returns text is then no evidence of success.
-sees_failures = False
 
 
 class ToolCall(SdkCall):
@@ -49,7 +53,7 @@ class ToolCall(SdkCall):
     # The failure that an MCP server flagged in its result.
     flagged: Verdict | None = None
 
-    def __init__(self, run: Run, name: object, call: object, attributes: Attributes) -> None:
+    def __init__(self, run: Run, name: object, call: object, attributes: dict[str, Any]) -> None:
         self._run, self._call_id = run, field(call, "call_id")
         attributes = {attr.CALL_ID: self._call_id, attr.TOOL_TYPE: "function", **attributes}
         here = attr.INFERRED not in attributes
@@ -64,9 +68,10 @@ class ToolCall(SdkCall):
         if self.handled is not None and _passes_on(output, self.handled[0]):
             return self.failure or self.handled[1]
         verdict = self.failure or verdict_of_result(self.step.name, shown, self.flagged)
-        return UNKNOWN if verdict is SUCCESS and not sees_failures else verdict
+        # After `uninstrument()`, nothing reveals a failure that became text.
+        return UNKNOWN if verdict is SUCCESS and not SDK.is_tracing() else verdict
 
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
         if error is not None:
             return self.failure or verdict_of(_unwrapped(error))
         if (output := field(span_data, "output")) is not None:
@@ -79,7 +84,10 @@ class ToolCall(SdkCall):
     def finish(self, verdict: Verdict) -> None:
         cause_is_known = verdict is self.failure
         self.failure = self.handled = self.flagged = None
-        (self.step.finish_now if cause_is_known else self.step.finish)(verdict)
+        if cause_is_known:
+            self.step.finish_now(verdict)
+        else:
+            self.step.finish(verdict)
         verdict = self.step.verdict or verdict  # an agent inside the tool may have had no answer
         if verdict.failed:
             self._run.failed_calls[self._call_id] = verdict._replace(exception=None)
@@ -95,10 +103,12 @@ def _unwrapped(error: BaseException) -> BaseException:
 
 
 def _passes_on(output: Any, text: Any) -> bool:
-    return output is text or (is_a(output, str) and is_a(text, str) and str.__contains__(output, text))
+    return output is text or (
+        values.is_a(output, str) and values.is_a(text, str) and str.__contains__(output, text)
+    )
 
 
-def _handing_to(target: str | None, mode: str) -> Attributes:
+def _handing_to(target: str | None, mode: str) -> dict[str, Any]:
     return {attr.TARGET: target, attr.TRANSFER_MODE: mode} if target else {}
 
 
@@ -116,12 +126,12 @@ class FunctionCall(ToolCall):
         """Whether the call, or the agent that it runs, waits for an approval."""
         return not self._state.in_post_invoke_phase and self.failure is None
 
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
-        return INTERRUPTED if error is None and self._waits() else super().foreseen(span_data, error)
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        return INTERRUPTED if error is None and self._waits() else super().predicted_verdict(span_data, error)
 
     def returned(self, result: Any) -> None:
-        if is_a(result, FunctionToolResult):  # it was not let run
-            if is_a(result.run_item, ToolApprovalItem):
+        if values.is_a(result, FunctionToolResult):  # it was not let run
+            if values.is_a(result.run_item, ToolApprovalItem):
                 return self.finish(INTERRUPTED)
             result = result.output
         elif self.step.attribute(attr.TARGET) and self._waits():
@@ -143,10 +153,10 @@ class BuiltInCall(ToolCall):
         super().__init__(run, tool.name, planned.tool_call, attributes)
 
     def returned(self, item: Any) -> None:
-        if is_a(item, ToolApprovalItem):
+        if values.is_a(item, ToolApprovalItem):
             return self.finish(INTERRUPTED)
         if self.failure is None and field(item.raw_item, "status") == "failed":
-            self.failure = failure(item.output, TOOL_ERROR)
+            self.failure = failure(item.output, error_types.TOOL_ERROR)
         self.answered(item.output)
 
 
@@ -173,7 +183,7 @@ class HandOff(ToolCall):
         explain = planned.handoff.failure_error_function
 
         def failure_error_function(context: object, error: Exception) -> Any:
-            with Guard("reading a hand-off's error"):
+            with SDK.guard:
                 self.failure = verdict_of(error)
             return explain(context, error)
 
@@ -182,8 +192,8 @@ class HandOff(ToolCall):
         planned.handoff.failure_error_function = failure_error_function
         return planned
 
-    def foreseen(self, span_data: Any, error: BaseException | None) -> Verdict | None:
-        return super().foreseen(span_data, error) or SUCCESS
+    def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
+        return super().predicted_verdict(span_data, error) or SUCCESS
 
     def returned(self, result: Any) -> None:
         agent = field(result.next_step, "new_agent")
@@ -194,7 +204,7 @@ class HandOff(ToolCall):
         self._run.hand_off(agent)
 
 
-def _infer(run: Run, name: str, call: object, verdict: Verdict, attributes: Attributes) -> None:
+def _infer(run: Run, name: str, call: object, verdict: Verdict, attributes: dict[str, Any]) -> None:
     """Record the failure of a call that never ran in this process."""
     ToolCall(run, name, call, {**attributes, attr.INFERRED: True}).finish(verdict)
 
@@ -205,14 +215,28 @@ def _open_call() -> ToolCall | None:
 
 
 def error_became_text(text: object, _: object, _args: object, kwargs: Any) -> None:
-    if text is not None and (call := _open_call()) is not None:
-        verdict = verdict_of(kwargs["error"])
+    if text is None:
+        return
+    verdict = verdict_of(kwargs["error"])
+    if not isinstance(current.get(), ToolCall):  # the application or a realtime session called the tool
+        _record_failure(kwargs["function_tool"].name, verdict)
+    elif (call := _open_call()) is not None:
         if isinstance(kwargs["error"], asyncio.CancelledError):
             call.failure = verdict
         else:
             call.handled = (text, verdict)
-            if type(kwargs["error"]) is ModelBehaviorError and not call.step.has_delegated:
-                call.step.task = None  # the arguments were invalid, so any later call is a retry
+
+
+def server_failed(error: BaseException, server: Any, *_: object) -> None:
+    """An MCP server that cannot be reached or listed is a failed tool step with the server's name."""
+    if isinstance(error, Exception) and _open_call() is None:
+        _record_failure(server.name, verdict_of(error))
+
+
+def _record_failure(name: str, verdict: Verdict) -> None:
+    if SDK.is_tracing():
+        run = current_run()
+        SDK.infer(Kind.TOOL, name, run and run.agent).finish(verdict)
 
 
 def built_in_failed(_: object, args: Any, _kwargs: object) -> None:
@@ -222,7 +246,7 @@ def built_in_failed(_: object, args: Any, _kwargs: object) -> None:
 
 def timed_out(_: object, error: Any, *_arguments: object) -> None:
     if (call := _open_call()) is not None and error.tool_name == field(call, "function_name"):
-        call.failure = verdict_for(Outcome.CANCELLED, error)
+        call.failure = cancelled(error)
 
 
 def guardrail_ran(output: Any, *_: object) -> None:
@@ -232,11 +256,13 @@ def guardrail_ran(output: Any, *_: object) -> None:
 
 def mcp_answered(_: object, _args: object, kwargs: Any) -> None:
     if (call := _open_call()) is not None:
-        call.flagged = returned_failure(kwargs["result"])
+        result = kwargs["result"]
+        is_error = field(result, "is_error") or field(result, "isError")
+        call.flagged = failure(result.content, error_types.TOOL_ERROR) if is_error else None
 
 
 def rejected(message: str, _: object, _args: object, kwargs: Any) -> None:
-    verdict = failure(message, APPROVAL_REJECTED)
+    verdict = failure(message, error_types.APPROVAL_REJECTED)
     if (call := _open_call()) is not None:
         call.failure = verdict
     elif (run := current_run()) is not None:  # a resumed run does not start a rejected call
@@ -261,7 +287,9 @@ def response_refused(error: BaseException, _: object, _args: object, kwargs: Any
 def _unknown_tool(name: str, call: object, reason: object) -> None:
     if (run := current_run()) is not None:
         target = name.removeprefix(_HAND_OFF_PREFIX) if name.startswith(_HAND_OFF_PREFIX) else None
-        _infer(run, name, call, failure(reason, "unknown_tool"), _handing_to(target, attr.PASS_CONTROL))
+        _infer(
+            run, name, call, failure(reason, error_types.UNKNOWN_TOOL), _handing_to(target, attr.PASS_CONTROL)
+        )
 
 
 def answer_was_invalid(run: Run, failed: Any) -> None:
@@ -280,10 +308,11 @@ def infer_hosted_calls(run: Run, output: Iterable[object]) -> None:
     for item in output:
         if (sort := field(item, "type")) not in _HOSTED_CALLS:
             continue
-        name, error = field(item, "name") or sort.removesuffix("_call"), field(item, "error")
+        name = field(item, "name") or field(item, "server_label") or sort.removesuffix("_call")
+        error = field(item, "error")
         if error or field(item, "status") == "failed":
             run.failed_hosted_tools.add(name)
-            verdict = failure(error or "the provider reports that the call failed", TOOL_ERROR)
+            verdict = failure(error or "the provider reports that the call failed", error_types.TOOL_ERROR)
         elif name in run.failed_hosted_tools and field(item, "status") == "completed":
             verdict = SUCCESS
         else:
