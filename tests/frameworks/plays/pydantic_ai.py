@@ -444,7 +444,7 @@ def reply_cut_off_while_thinking(mode):
     return run(mode, agent("lead", ModelResponse([ThinkingPart("Hm.")], finish_reason="length")))
 
 
-@scenario("async", expect=Expected({LEAD: OK, "tool final_result": error("total")}))
+@scenario("async", expect=Expected({LEAD: OK, "tool final_result": [error("total"), OK]}))
 def answer_breaks_its_schema_once(mode):
     replies = call("final_result", total="many"), call("final_result", total=3)
     return run(mode, agent("lead", *replies, output_type=Summary))

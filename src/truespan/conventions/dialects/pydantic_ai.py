@@ -38,6 +38,7 @@ DIALECT = Dialect(
     },
     scopes=("pydantic-ai",),
     evidence=_evidence,
+    default_names="agent",
     loops=True,
     counts_tokens=True,
 )

@@ -236,7 +236,7 @@ def server_failed(error: BaseException, server: Any, *_: object) -> None:
 def _record_failure(name: str, verdict: Verdict) -> None:
     if SDK.is_tracing():
         run = current_run()
-        SDK.infer(Kind.TOOL, name, run and run.agent).finish(verdict)
+        SDK.infer(Kind.TOOL, name, run.agent if run else None).finish(verdict)
 
 
 def built_in_failed(_: object, args: Any, _kwargs: object) -> None:
