@@ -12,8 +12,7 @@ from langgraph.types import Command, interrupt
 
 import truespan
 from truespan.cli.demo.model import call
-from truespan.integrations.langchain import middleware
-from truespan.langchain import NoticeMiddleware
+from truespan.langchain import NoticeMiddleware, middleware
 
 from ..support.processes import script
 from .support import QUESTION, ask, failure_notice, lead, partial_notice

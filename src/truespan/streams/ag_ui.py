@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..conventions import attributes as attr
+from ..core.error_types import TOOL_ERROR
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
-from ..core.results import TOOL_ERROR, verdict_of_result
+from ..core.results import verdict_of_result
 from ..core.steps import Attributes
 from ..files.span_forms import time_ns_of
 from ..runtime.step import TrackedStep

@@ -13,13 +13,15 @@ from typing import Any
 
 from ..conventions import attributes as attr
 from ..conventions.decoding import result_of, revived, verdict_of_error
-from ..conventions.langchain import graphs, markers, messages
+from ..conventions.langchain import markers, messages
 from ..core import settings
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, failure, lost
 from ..core.results import is_tool_message
 from ..core.values import field
+from ..integrations.langchain import graphs
 from ..integrations.langchain.runs import GraphRecord, RunRecord
-from ..integrations.langchain.tree import RunTree, has_node_tag
+from ..integrations.langchain.tree import RunTree
+from ..runtime.source import Source
 from .langchain_js import ParentFinder
 from .reader import MAX_OPEN_RUNS, BadEvent, Event, Reader, Recent, UnknownType
 from .timing import StreamTracker
@@ -48,7 +50,7 @@ _NOTHING: dict[str, Any] = {}
 class LangChainReader(Reader):
     def __init__(self, tracker: StreamTracker) -> None:
         super().__init__(tracker)
-        self._tree = RunTree(tracker, tracker.context, revived)
+        self._tree = RunTree(Source(tracker, tracker.context), revived)
         self._parents = ParentFinder()
         # The top runs, which are open and have no known parent, and whether a failure is unwinding each.
         self._tops: dict[RunRecord, bool] = {}
@@ -94,7 +96,7 @@ class LangChainReader(Reader):
         name = name if type(name) is str else ""
         tags = tags if type(tags) is list else ()
         input = _mapping(event.get("data")).get("input")
-        is_node = run_type == "chain" and has_node_tag(tags)
+        is_node = run_type == "chain" and graphs.has_node_tag(tags)
         self._seen.add(run_id, None)
         if not self._clock.uses_arrival and (match := _UUID_7.match(run_id)):
             self._clock.estimate(int(match[1] + match[2], 16) * 1_000_000)
@@ -303,7 +305,6 @@ class LangChainReader(Reader):
             return
         if asking is not None and asking.id in top.members:
             self._tree.paused(top)
-        self._tree.flush(top)
         for member in top.members.values():
             self._parents.ended(member.id)
             self._leaving.pop(member, None)

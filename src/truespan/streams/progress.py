@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..conventions import attributes as attr
+from ..core.error_types import TOOL_ERROR
 from ..core.outcomes import SUCCESS, UNKNOWN, ForcedEnd, Kind, Verdict, failure, lost
-from ..core.results import TOOL_ERROR
 from ..runtime.step import TrackedStep
 from .reader import MAX_OPEN_RUNS, Event, Reader, Recent, UnknownType, count, identifier
 from .timing import StreamTracker

@@ -14,18 +14,17 @@ from truespan.runtime.tracker import live
 from ...scenarios import SCENARIOS, cast
 from ...scenarios.playing import ASYNC, QUESTION, SYNC, Run
 
+MOVED_OR_NEW = ("chains.base", "agents.agent", "pregel.loop", "astream_events", "_arun_with_timeout")
 SUCCESS = ["run researcher success", "  tool search success"]
 
 
 def patched_functions():
     for patch in PATCHES.patches:
-        try:
-            module = importlib.import_module(patch.module)
-        except ModuleNotFoundError:  # the legacy executor has moved from one package to another
-            assert patch.module.startswith(("langchain.", "langchain_classic."))
-            continue
         *classes, name = patch.name.split(".")
-        yield vars(functools.reduce(getattr, classes, module))[name]
+        try:
+            yield vars(functools.reduce(getattr, classes, importlib.import_module(patch.module)))[name]
+        except (ModuleNotFoundError, KeyError):  # these have moved between versions, or are new
+            assert any(word in f"{patch.module}.{name}" for word in MOVED_OR_NEW)
 
 
 @pytest.fixture
@@ -45,7 +44,7 @@ def test_every_patch_finds_its_target_keeps_its_shape_and_is_undone(not_global, 
         assert patched.__wrapped__ is original
         for test in (inspect.isasyncgenfunction, inspect.isgeneratorfunction, inspect.iscoroutinefunction):
             assert test(patched) == test(original)
-    assert "going on without" not in caplog.text
+    assert "cannot see" not in caplog.text
 
     truespan.uninstrument()
     assert list(patched_functions()) == originals

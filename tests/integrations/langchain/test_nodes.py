@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from langgraph import errors
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -124,3 +125,26 @@ def test_a_node_has_the_state_that_it_read_and_wrote_without_the_history(traces)
     node = traces.one("rewrite").attributes
     assert json.loads(node["truespan.input"]) == {"messages": "Well?", "query": "Acme"}
     assert json.loads(node["truespan.output"]) == {"query": "anvils"}
+
+
+@pytest.mark.parametrize("as_subgraph", [False, True])
+def test_a_node_that_times_out_says_so_though_its_handler_answers_at_once(traces, as_subgraph):
+    if not hasattr(errors, "NodeTimeoutError") or sys.version_info < (3, 11):
+        pytest.skip("needs LangGraph's timeouts for nodes")
+    researcher = cast.Crawl().researcher()
+
+    async def work(state):
+        return await researcher.ainvoke(QUESTION)
+
+    async def apologise(state):
+        return {}
+
+    builder = StateGraph(MessagesState)
+    builder.add_node("work", researcher if as_subgraph else work, timeout=0.5, error_handler=apologise)
+    Run("ainvoke")(builder.add_edge(START, "work").compile(name="lead"))
+
+    for name in ("researcher",) if as_subgraph else ("researcher", "work"):
+        assert "exceeded its run timeout" in traces.one(name).status.description
+    run = traces.one("lead").attributes
+    assert run["truespan.outcome"] == "success" and run["truespan.has_unrecovered_delegation"]
+    assert run["truespan.failed_delegations"] == 1

@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ...core.error_types import APPROVAL_REJECTED, INVALID_CALL, TOOL_ERROR, UNKNOWN_AGENT, UNKNOWN_TOOL
 from ...core.outcomes import SUCCESS, UNKNOWN, Outcome, Verdict, failure
-from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
+from ...core.results import verdict_of_result
 from . import messages
 
 UNNAMED_GRAPH = "LangGraph"
@@ -15,9 +16,6 @@ TASK_TOOL = "task"
 LAUNCH_TOOL = "start_async_task"
 # AgentExecutor runs this in place of an action that it could not parse.
 PARSE_ERROR_TOOL = "_Exception"
-# The `error.type` of a call whose arguments do not parse, or do not fit the structured answer's schema.
-INVALID_CALL = "invalid_tool_call"
-UNKNOWN_TOOL = "unknown_tool"
 
 _HAND_OFF_PREFIX = "transfer_to_"
 _CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")
@@ -26,16 +24,16 @@ _CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")
 _UNKNOWN_TOOL = r"(?:Error: )?\S+ is not a valid tool, try one of \[", UNKNOWN_TOOL
 _KINDS_OF_ERROR = (_UNKNOWN_TOOL, ("User rejected the tool call for `", APPROVAL_REJECTED))
 _NO_SUCH_TASK = "No tracked task found for task_id: ", TOOL_ERROR
-# These tools fail in words alone, with a status that says success.
+# These tools report a failure only in their text, under a status that says success.
 FAIL_IN_WORDS: Mapping[str, tuple[tuple[str, str], ...]] = {
     "invalid_tool": (_UNKNOWN_TOOL,),  # AgentExecutor's stand-in for a tool that does not exist
     PARSE_ERROR_TOOL: (("", INVALID_CALL),),
     TASK_TOOL: (
-        ("We cannot invoke subagent .* because it does not exist", "unknown_agent"),
-        ("You are a subagent and cannot delegate", "unknown_agent"),
+        ("We cannot invoke subagent .* because it does not exist", UNKNOWN_AGENT),
+        ("You are a subagent and cannot delegate", UNKNOWN_AGENT),
     ),
     LAUNCH_TOOL: (
-        ("Unknown async subagent type `", "unknown_agent"),
+        ("Unknown async subagent type `", UNKNOWN_AGENT),
         ("Failed to launch async subagent '", TOOL_ERROR),
     ),
     "check_async_task": (_NO_SUCH_TASK, ("Failed to get run status: ", TOOL_ERROR)),

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.results import is_word
-from ...core.values import field, is_a, stored_fields
+from ...core.values import field, is_a, is_word, stored_fields
 
 PARENT_GRAPH = "__parent__"
 

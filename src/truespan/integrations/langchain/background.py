@@ -5,10 +5,16 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ...conventions import attributes as attr
-from ...core.outcomes import SUCCESS, UNKNOWN, Kind, Verdict, failure
-from ...core.values import field
-from ...runtime.step import TrackedStep
+from ...kit import (
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Step,
+    Verdict,
+    attr,
+    failure,
+    values,
+)
 from .runs import GraphRecord
 from .starts import Starter
 
@@ -16,19 +22,17 @@ STATE_KEY = "async_tasks"
 TOOLS = ("start_async_task", "check_async_task", "list_async_tasks")
 
 
-def note_tasks(
-    starter: Starter, graph: GraphRecord, parent: TrackedStep, tasks: Any, answer: str = ""
-) -> None:
+def note_tasks(starter: Starter, graph: GraphRecord, parent: Step, tasks: Any, answer: str = "") -> None:
     """Write a delegation for each launch, whose outcome is unknown, and one for each end that is news."""
     for task_id, task in tasks.items() if type(tasks) is dict else ():
         known = graph.tasks.get(task_id)
         graph.tasks = {**graph.tasks, task_id: task}
-        is_same = all(field(known, key) == field(task, key) for key in ("status", "run_id"))
-        if is_same or field(task, "last_updated_at") != field(task, "last_checked_at"):
+        is_same = all(values.field(known, key) == values.field(task, key) for key in ("status", "run_id"))
+        if is_same or values.field(task, "last_updated_at") != values.field(task, "last_checked_at"):
             continue
-        verdict = UNKNOWN if parent.name == TOOLS[0] else _ending(field(task, "status"), answer)
+        verdict = UNKNOWN if parent.name == TOOLS[0] else _ending(values.field(task, "status"), answer)
         if verdict is not None:
-            name = field(task, "agent_name")
+            name = values.field(task, "agent_name")
             starter.infer(Kind.DELEGATION, name, parent, {attr.DETACHED: True}).finish(verdict)
 
 

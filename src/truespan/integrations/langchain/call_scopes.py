@@ -11,20 +11,25 @@ import asyncio
 from contextvars import ContextVar
 from typing import Any
 
-from opentelemetry import context as otel_context
-from opentelemetry.context import Context
-
-from ...conventions.control_flow import verdict_of_exception
-from ...core.outcomes import INTERRUPTED, Kind, Verdict
-from ...runtime import ambient
-from ...runtime.scopes import StepScope
-from ...runtime.tracker import live
+from ...kit import (
+    INTEGRATIONS,
+    INTERRUPTED,
+    Kind,
+    StepScope,
+    Verdict,
+    context,
+    verdict_of_exception,
+)
 from .runs import RunRecord
-from .starts import peer_attaches_late
+from .starts import beside_peer
 from .tree import RunTree
 
-tree = RunTree(live)
+LANGCHAIN = INTEGRATIONS["langchain"]
+tree = RunTree(LANGCHAIN)
 current_scope: ContextVar[CallScope | None] = ContextVar("truespan-call-scope", default=None)
+event_reader: ContextVar[EventReader | None] = ContextVar("truespan-event-reader", default=None)
+# Whether another instrumentation makes its spans current after our callback, so that ours must not be.
+peer_attaches_late: ContextVar[bool] = ContextVar("truespan-peer-attaches-late", default=False)
 
 
 class CallScope(StepScope):
@@ -33,8 +38,10 @@ class CallScope(StepScope):
     step = None
     variable = current_scope
     runs: tuple[RunRecord, ...] = ()
-    # The context before the first run was made current.
-    _outer: Context | None = None
+    # Whether another instrumentation writes the spans of its runs.
+    has_peer = False
+    # Undoes making the first run current.
+    _first_run_token: object = None
     # For a graph: its config's `configurable`, which newer versions no longer copy into the metadata.
     configurable: dict[str, Any] | None = None
 
@@ -62,34 +69,29 @@ class CallScope(StepScope):
     def take(self, run: RunRecord) -> None:
         """Make a run that has just started current until the call ends."""
         self.runs += (run,)
+        self.has_peer = beside_peer.get()
         if len(self.runs) == 1 and run.step is not None and self.attaches and not peer_attaches_late.get():
-            self._outer = otel_context.get_current()
-            otel_context.attach(ambient.context_inside(run.step, self._outer))
+            self._first_run_token = context.enter(run.step)
 
     def leave_first_run(self) -> None:
         """One call with several prompts starts several runs, and no one of them can be current."""
-        if self._outer is not None:
-            otel_context.attach(self._outer)
+        token, self._first_run_token = self._first_run_token, None
+        if token is not None:
+            context.restore(token)
 
 
 class EventReader(StepScope):
     """Around `astream_events`, which cancels its run when the reader leaves, just as a timeout would."""
 
-    run_id: object = None
-    is_away = False
+    variable = event_reader
+    attaches = False
+    # The outermost run, once it has started.
+    runs: tuple[RunRecord, ...] = ()
 
-    def resume(self) -> None:
-        self.is_away = self.reader_left
-        self._reader_token = event_reader.set(self)
-
-    def suspend(self) -> None:
-        # A cancellation that the reader suffers reaches the run only while the reader waits for an event.
-        self.is_away = True
-        ambient.restore(self._reader_token)
-        del self._reader_token
-
-
-event_reader: ContextVar[EventReader | None] = ContextVar("truespan-event-reader", default=None)
+    def yielded(self, item: object) -> None:
+        # The reader's own cancellation reaches the run only while the reader waits for an event. So until it
+        # asks for the next one, a cancelled run means that it has left.
+        self.reader_left = True
 
 
 def waiting_scope(kind: Kind) -> CallScope | None:
@@ -106,16 +108,9 @@ def waiting_scope(kind: Kind) -> CallScope | None:
 
 
 def verdict_of(run_id: object, exception: BaseException) -> Verdict:
-    verdict = verdict_of_exception(exception)
+    """A run that is cancelled because the reader of its stream has left is `interrupted`."""
     if isinstance(exception, asyncio.CancelledError):
-        scope, reader = current_scope.get(), event_reader.get()
-        if scope is not None and scope.reader_left and scope.runs and scope.runs[0].id == run_id:
-            return INTERRUPTED
-        if reader is not None and reader.is_away and reader.run_id == run_id:
-            return INTERRUPTED
-    return verdict
-
-
-def is_our_handler(handler: object) -> bool:
-    """By package, because the handler's module imports the patches that ask this."""
-    return any(cls.__module__.startswith(f"{__package__}.") for cls in type(handler).__mro__)
+        for scope in (current_scope.get(), event_reader.get()):
+            if scope is not None and scope.reader_left and scope.runs and scope.runs[0].id == run_id:
+                return INTERRUPTED
+    return verdict_of_exception(exception)

@@ -7,15 +7,17 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...conventions import attributes as attr
-from ...core.values import stored_fields
+from ...kit import (
+    attr,
+    values,
+)
 
 _URL_FIELDS = ("azure_endpoint", "openai_api_base", "anthropic_api_url", "base_url", "endpoint_url")
 _NOTHING: dict[str, Any] = {}
 
 
 def server_of(model: object) -> Mapping[str, Any]:
-    for url in map(stored_fields(model), _URL_FIELDS):
+    for url in map(values.stored_fields(model), _URL_FIELDS):
         if type(url) is str:
             return _server(url)
     return _NOTHING
@@ -32,6 +34,6 @@ def _server(url: str) -> Mapping[str, Any]:
 
 
 def top_k_of(retriever: object) -> Mapping[str, Any]:
-    read = stored_fields(retriever)
-    given = (stored_fields(read("search_kwargs"))("k"), read("k"), read("top_k"))
+    read = values.stored_fields(retriever)
+    given = (values.stored_fields(read("search_kwargs"))("k"), read("k"), read("top_k"))
     return {attr.TOP_K: next((each for each in given if type(each) is int), None)}

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import weakref
 from typing import Any
 
-import wrapt
 from langchain_core.embeddings import Embeddings
 
-from ...conventions import attributes as attr
-from ...conventions.replies import provider_name
-from ...core import guard
-from ...core.outcomes import SUCCESS, Kind
-from ...core.values import stored_fields
-from ...runtime import ambient
-from ...runtime.registry import INTEGRATIONS
-from ...runtime.scopes import StepScope, scoped
-from ...runtime.tracker import live
-from ...spans.step import Writes
-from .call_scopes import current_scope
+from ...kit import (
+    SUCCESS,
+    Kind,
+    StepScope,
+    attr,
+    context,
+    requests,
+    scoped,
+    values,
+)
+from .call_scopes import LANGCHAIN, current_scope
 from .clients import server_of
 
 _METHODS = ("embed_query", "embed_documents", "aembed_query", "aembed_documents")
-# For each class: the names of the methods that we wrapped.
-_wrapped: weakref.WeakKeyDictionary[type, list[str]] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakSet[type] = weakref.WeakSet()
+_wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class _Scope(StepScope):
@@ -32,18 +33,14 @@ class _Scope(StepScope):
         self.step.finish(SUCCESS)  # a vector is no text to measure or capture
 
 
-class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    """Of a class of our own, so that `uninstall` removes no one else's."""
-
-
 def _begin(embedder: object, args: Any, kwargs: Any) -> StepScope | None:
-    scope, read = current_scope.get(), stored_fields(embedder)
-    is_traced = INTEGRATIONS["langchain"].is_tracing() or (scope is not None and scope.runs)
+    scope, read = current_scope.get(), values.stored_fields(embedder)
+    is_traced = LANGCHAIN.is_tracing() or (scope is not None and scope.runs)
     if not is_traced or read("underlying_embeddings") is not None:  # a cache, which calls the real one
         return None
     named = (read(key) for key in ("model", "model_name", "model_id"))
     name = next((each for each in named if type(each) is str), type(embedder).__name__)
-    inside = ambient.current_step()
+    inside = context.current_step()
     if inside is not None and inside.name == name and inside.attribute(attr.OPERATION) == attr.EMBEDDINGS:
         return None  # one of its methods calls another
     package = type(embedder).__module__.partition(".")[0]
@@ -52,24 +49,38 @@ def _begin(embedder: object, args: Any, kwargs: Any) -> StepScope | None:
         provider = "azure"
     attributes = {
         attr.OPERATION: attr.EMBEDDINGS,
-        attr.PROVIDER: None if provider in ("core", "community", "classic") else provider_name(provider),
+        attr.PROVIDER: None
+        if provider in ("core", "community", "classic")
+        else requests.provider_name(provider),
         **server_of(embedder),
     }
-    is_quiet = inside is not None and inside.foreign is not None and inside.writes is Writes.IF_FAILED
-    step = live.start(
-        Kind.MODEL, name, None, attributes, writes=Writes.IF_FAILED if is_quiet else Writes.ALWAYS
-    )
+    step = LANGCHAIN.start(Kind.MODEL, name, None, attributes, beside=scope is not None and scope.has_peer)
     step.is_side_call = True
     return _Scope(step)
 
 
-@guard.Guard("tracing an embedding model")
+def _traced(original: Any) -> Any:
+    """A plain function, so that a bound method can still be pickled and copied."""
+    call = scoped(_begin)(original)
+
+    def method(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return call(original.__get__(self), self, args, kwargs)
+
+    async def async_method(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return await method(self, *args, **kwargs)
+
+    wrapper = functools.wraps(original)(async_method if inspect.iscoroutinefunction(original) else method)
+    _wrappers.add(wrapper)
+    return wrapper
+
+
+@LANGCHAIN.guard
 def _wrap(cls: type[Any]) -> None:
-    if cls not in _wrapped:
-        _wrapped[cls] = [name for name in _METHODS if callable(vars(cls).get(name))]
-        for name in _wrapped[cls]:
-            original = vars(cls)[name]
-            setattr(cls, name, _Wrapper(original, scoped(_begin)(original)))
+    if cls not in _classes:
+        _classes.add(cls)
+        for name in _METHODS:
+            if inspect.isfunction(original := vars(cls).get(name)):
+                setattr(cls, name, _traced(original))
     for subclass in cls.__subclasses__():
         _wrap(subclass)
 
@@ -89,8 +100,8 @@ def install() -> None:
 def uninstall() -> None:
     if getattr(vars(Embeddings).get("__init_subclass__"), "__func__", None) is _subclassed:
         del Embeddings.__init_subclass__
-    for cls, names in list(_wrapped.items()):
-        for name in names:
-            if type(wrapper := vars(cls).get(name)) is _Wrapper:
+    for cls in list(_classes):
+        for name in _METHODS:
+            if name in vars(cls) and (wrapper := vars(cls)[name]) in _wrappers:
                 setattr(cls, name, wrapper.__wrapped__)
-    _wrapped.clear()
+    _classes.clear()

@@ -14,13 +14,19 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ...conventions import attributes as attr
-from ...conventions.langchain import graphs, markers, messages
-from ...core.outcomes import UNKNOWN, Outcome, Verdict, failure, inherited
-from ...core.results import is_word
-from ...core.values import field
-from ...runtime import pauses
-from . import tool_calls
+from ...conventions.langchain import messages
+from ...kit import (
+    UNKNOWN,
+    Kind,
+    Outcome,
+    Verdict,
+    attr,
+    error_types,
+    failure,
+    pauses,
+    values,
+)
+from . import graphs, tool_calls
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter
 
@@ -43,7 +49,7 @@ _BAD_STRUCTURE = re.compile(
 def node_returned(starter: Starter, node: RunRecord, graph: GraphRecord, update: dict[str, Any]) -> None:
     if node.name in graphs.MODEL_NODES:
         _model_node_returned(starter, graph, update)
-    elif is_word(update.get("jump_to"), "end"):
+    elif values.is_word(update.get("jump_to"), "end"):
         text = messages.text(messages.last_message(update))
         if node.name.startswith(_LIMITS) or _LIMIT_REACHED.match(text):
             graph.step.out_of_budget(text)
@@ -55,10 +61,12 @@ def _model_node_returned(starter: Starter, graph: GraphRecord, update: dict[str,
     if text == _OUT_OF_STEPS and graph.said != text:
         graph.calls.clear()
         graph.step.out_of_budget("the agent ran out of steps before it could answer")
-    elif text != graph.said and (spent := field(field(last, "response_metadata"), _PROFILE_BUDGET)):
+    elif text != graph.said and (
+        spent := values.field(values.field(last, "response_metadata"), _PROFILE_BUDGET)
+    ):
         graph.step.out_of_budget(f"the agent was stopped after {spent}")
     elif graph.step.unanswered is not None:
-        if field(last, "id") in graph.reply_ids:
+        if values.field(last, "id") in graph.reply_ids:
             graph.step.answered()  # the call that failed came after this reply, and was middleware's own
     elif text != graph.said and (match := _RETRIES_SPENT.match(text)):
         verdict = failure(match[2], match[1])
@@ -71,7 +79,7 @@ def verdict_of_structured_answer(message: object, update: dict[str, Any]) -> Ver
         return None
     text = messages.text(message)
     has_failed = "structured_response" in update or _BAD_STRUCTURE.match(text)
-    return failure(text, markers.INVALID_CALL) if has_failed else None
+    return failure(text, error_types.INVALID_CALL) if has_failed else None
 
 
 def infer_bad_structure(starter: Starter, graph: GraphRecord, raised: Verdict) -> Verdict | None:
@@ -81,7 +89,7 @@ def infer_bad_structure(starter: Starter, graph: GraphRecord, raised: Verdict) -
         return None
     asked = (call for call in graph.asked if match[1] in (None, call.name))
     call = next(asked, None) or RequestedCall(None, match[1] or "unknown", None)
-    verdict = Verdict(raised.outcome, raised.reason, markers.INVALID_CALL)
+    verdict = Verdict(raised.outcome, raised.reason, error_types.INVALID_CALL)
     if not call.failure_seen:
         tool_calls.infer_tool(starter, graph.step, call, verdict)
     return verdict
@@ -91,7 +99,7 @@ def loop_returned(starter: Starter, graph: GraphRecord, outputs: object) -> None
     step = graph.step
     unparsed = tool_calls.infer_unparsed(starter, graph)
     if graph.is_executor:
-        output = field(outputs, "output")
+        output = values.field(outputs, "output")
         if type(output) is str and output in _EXECUTOR_STOPPED and output not in graph.said:
             return step.out_of_budget(output)
     if step.unanswered is not None:
@@ -119,9 +127,11 @@ def graph_ended(starter: Starter, graph: GraphRecord, verdict: Verdict) -> None:
         if graph.outer is not None:
             graph.outer.waiting += waiting
     for target, times in list(graph.hand_offs.items()):
-        if verdict.outcome is Outcome.SUCCESS and not graph.has_gaps:
-            ending = failure(f"{target} was handed work and never started", "unknown_agent")
-        else:
-            ending = inherited(verdict) or UNKNOWN._replace(forced=verdict.forced)
         for time_ns in times:
-            starter.tracker.infer_delegation(target, step, ending, time_ns)
+            # If the graph has failed or paused, the delegation ends with it.
+            delegation = starter.infer(Kind.DELEGATION, target, step, time_ns=time_ns)
+            if verdict.outcome is Outcome.SUCCESS and not graph.has_gaps:
+                reason = f"{target} was handed work and never started"
+                delegation.finish(failure(reason, error_types.UNKNOWN_AGENT))
+            elif verdict.outcome in (Outcome.SUCCESS, Outcome.UNKNOWN):
+                delegation.finish(UNKNOWN._replace(forced=verdict.forced))

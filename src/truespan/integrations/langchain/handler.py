@@ -1,6 +1,6 @@
-"""The callback handler: unpacks LangChain's callbacks for the run tree.
+"""Unpacks LangChain's callbacks for the run tree.
 
-Runs go by their UUID's integer, whose hash is far cheaper.
+A run's id is its UUID's integer, whose hash is far cheaper than the UUID's.
 """
 
 from __future__ import annotations
@@ -9,22 +9,19 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.outputs import LLMResult
-
-from ...conventions import attributes as attr
-from ...core import guard
-from ...core.outcomes import Kind
-from . import clients, embeddings
-from .call_scopes import CallScope, current_scope, event_reader, tree, verdict_of, waiting_scope
-from .patches import PATCHES
+from ...kit import (
+    Kind,
+    attr,
+)
+from . import clients
+from .call_scopes import LANGCHAIN, CallScope, current_scope, event_reader, tree, verdict_of, waiting_scope
 from .runs import RunRecord
 
 Fields = dict[str, Any] | None
 _NOTHING: dict[str, Any] = {}
 _CHAINS = (Kind.RUN, Kind.NODE)
 _COMPLETION = {attr.OPERATION: attr.TEXT_COMPLETION}
-_guard = guard.Guard("the LangChain integration")
+_guard = LANGCHAIN.guard
 
 
 def _name(serialized: Fields) -> str:
@@ -37,21 +34,17 @@ def _started(run: RunRecord | None, scope: CallScope | None) -> None:
     if scope is not None:
         scope.take(run)
     reader = event_reader.get()
-    if reader is not None and reader.run_id is None:
-        reader.run_id = run.id
+    if reader is not None and not reader.runs:
+        reader.runs = (run,)
 
 
-class CallbackHandler(BaseCallbackHandler):
-    """Traces the runs that it is passed to. `truespan.instrument()` does so for all runs."""
+class Callbacks:
+    """The methods of our handlers, to be mixed with LangChain's `BaseCallbackHandler`."""
 
-    # Otherwise an async run calls us on another thread, in a copy of its context.
+    # Otherwise an async run calls the handler on another thread, in a copy of its context.
     run_inline = True
     # In place of the base's properties, which would be called for each event.
     ignore_agent = ignore_chain = ignore_chat_model = ignore_llm = False
-
-    def __init__(self) -> None:
-        PATCHES.apply()
-        embeddings.install()
 
     @_guard
     def on_chain_start(
@@ -140,7 +133,7 @@ class CallbackHandler(BaseCallbackHandler):
     on_stream_event: Any = on_llm_new_token
 
     @_guard
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+    def on_llm_end(self, response: Any, *, run_id: UUID, **kwargs: Any) -> None:
         choices = response.generations[0] if response.generations else []
         choice = next((each for each in choices if each.text), choices[0] if choices else None)
         reply, extra = None, response.llm_output

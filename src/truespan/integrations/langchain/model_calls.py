@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...conventions import attributes as attr
-from ...conventions import requests
-from ...conventions.langchain import content, graphs, messages, models
-from ...core import settings
-from ...core.outcomes import SUCCESS, Kind
-from ...core.steps import Attributes
-from ...core.values import field
-from ...runtime.step import TrackedStep
-from . import tool_calls
+from ...conventions.langchain import messages
+from ...kit import (
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Step,
+    attr,
+    requests,
+    values,
+)
+from . import content, graphs, models, tool_calls
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter
 
@@ -25,7 +27,7 @@ def start(
     metadata: Mapping[str, Any],
     prompt: Sequence[object],
     parameters: Mapping[str, Any],
-    attributes: Attributes,
+    attributes: dict[str, Any],
 ) -> None:
     parent, graph = starter.enclosing(run.parent), run.graph
     is_side_call = False
@@ -41,7 +43,7 @@ def start(
         attributes[attr.OPERATION] = attr.TEXT_COMPLETION
     input = None
     # Encoding the history is the largest cost of a call.
-    if settings.current.capture_content and (parent is None or parent.keeps_content()):
+    if starter.source.captures_content and (parent is None or parent.keeps_content()):
         input, attributes[attr.SYSTEM_INSTRUCTIONS] = requests.prompt(prompt, content.as_message)
         attributes[attr.TOOL_DEFINITIONS] = _definitions(graph, parameters.get("tools"))
     run.step = starter.start(Kind.MODEL, metadata.get("ls_model_name") or name, parent, attributes, input)
@@ -49,22 +51,18 @@ def start(
     run.awaits_chunk = True
 
 
-def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, extra: object) -> None:
-    verdict = SUCCESS
+def end(starter: Starter, run: RunRecord, step: Step, message: object, extra: object) -> None:
     try:
-        metadata = models.reply_metadata(message, extra)
-        reason = models.finish_reason(metadata)
-        text, blocks = messages.text(message), models.blocks_of(message)
+        blocks = models.blocks_of(message)
+        reply = models.reply_of(message, extra, blocks)
         calls, unparsed = messages.tool_calls(message), tool_calls.unparsed_calls(message)
-        has_content = bool(calls or unparsed or (text and not text.isspace()))
-        verdict = models.unusable(message, blocks, reason, has_content) or SUCCESS
-        step.describe(models.reply_attributes(message, metadata, reason))
-        if message is not None:
-            step.output_size = len(text)
-            if step.keeps_content():
-                step.set_reply(content.as_message(message), reason)
+        if calls or unparsed:
+            reply.tool_calls = content.calls_of(message)
+        if blocks and step.keeps_content():
+            reply.parts = content.parts_of(blocks)
+        verdict = step.replied(reply)
     finally:
-        step.finish(verdict)
+        step.finish(UNKNOWN)  # only if the reply could not be read
     failures = [
         (RequestedCall(each.id, each.name, each.arguments), each.verdict)
         for each in (models.failed_server_tools(blocks) if blocks else ())
@@ -75,8 +73,8 @@ def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, ex
         if calls or run.is_own_call:
             graph.expect(calls)
     if graph is not None and run.is_own_call:
-        graph.reply, graph.said = message, text
-        if verdict is SUCCESS and graph.step.is_loop and (reply_id := field(message, "id")):
+        graph.reply, graph.said = message, reply.text
+        if verdict is SUCCESS and graph.step.is_loop and (reply_id := values.field(message, "id")):
             graph.reply_ids += (reply_id,)
         if unparsed:  # middleware may yet mend these
             graph.unparsed = [*graph.unparsed, *((call, why, step) for call, why in unparsed)]
@@ -87,7 +85,7 @@ def end(starter: Starter, run: RunRecord, step: TrackedStep, message: object, ex
         tool_calls.infer_tool(starter, step.parent or step, call, why, time_ns=step.end_ns)
 
 
-def _owner_if_node(step: TrackedStep) -> TrackedStep | None:
+def _owner_if_node(step: Step) -> Step | None:
     return step.owner() if step.kind is Kind.NODE else None
 
 

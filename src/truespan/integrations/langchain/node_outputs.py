@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ...conventions.langchain import graphs, markers, messages
-from ...core.outcomes import Verdict
-from ...core.values import field
-from . import background, endings, nodes, tool_calls
+from ...conventions.langchain import markers, messages
+from ...kit import (
+    Verdict,
+    values,
+)
+from . import background, endings, graphs, nodes, tool_calls
 from .runs import GraphRecord, RunRecord
 from .starts import Starter
 
@@ -26,7 +28,7 @@ def read(starter: Starter, node: RunRecord, graph: GraphRecord, outputs: object,
         models_update = update if node.name in graphs.MODEL_NODES else None
         _read_answers(starter, node, graph, outputs, models_update, fail_if_open)
     if node.pausing:
-        tool_calls.end_held(node, was_swallowed=True)
+        tool_calls.end_paused(node, was_swallowed=True)
     if update:
         endings.node_returned(starter, node, graph, update)
         if background.STATE_KEY in update:
@@ -43,7 +45,7 @@ def _read_answers(
 ) -> None:
     """Find the failures that no tool callback shows: unknown tools, and middleware's refusals."""
     for message in messages.tool_messages(outputs):
-        call = graph.calls.pop(field(message, "tool_call_id"), None)
+        call = graph.calls.pop(values.field(message, "tool_call_id"), None)
         if call is None or call.failure_seen:
             continue
         verdict = None

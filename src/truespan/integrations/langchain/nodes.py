@@ -9,9 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...conventions.langchain import graphs, markers, messages
-from ...core.outcomes import Kind, Outcome, Verdict
-from . import background
+from ...conventions.langchain import markers, messages
+from ...kit import (
+    Kind,
+    Outcome,
+    Verdict,
+)
+from . import background, graphs
 from .runs import GraphRecord, RunRecord
 from .starts import Starter
 
@@ -40,7 +44,7 @@ def node_started(
         graph.step.is_loop = graphs.can_be_loops_node(name) and (
             graph.step.is_loop or call is not None or graphs.shows_a_loop(name, inputs, metadata, parent.name)
         )
-    if graph.hand_offs and graph.strike_hand_off(name):
+    if graph.hand_offs and graph.take_hand_off(name):
         run.delegation = starter.start(Kind.DELEGATION, name, graph.step)
     elif graph.step.is_loop:
         _loops_node_started(graph, name, inputs)

@@ -5,9 +5,14 @@ A parser that accepts an answer has no step, unless that makes good an earlier r
 
 from __future__ import annotations
 
-from ...conventions import attributes as attr
-from ...conventions.langchain import markers, messages
-from ...core.outcomes import SUCCESS, Kind, Verdict
+from ...conventions.langchain import messages
+from ...kit import (
+    SUCCESS,
+    Kind,
+    Verdict,
+    attr,
+    error_types,
+)
 from .runs import RunRecord
 from .starts import Starter
 
@@ -30,7 +35,7 @@ def raised(starter: Starter, run: RunRecord, verdict: Verdict) -> None:
         return  # the executor runs a tool for this, or fails
     run.top().rejected |= {run.name}
     step = starter.infer(Kind.TOOL, run.name, parent, {attr.CALL_ID: run.call_id})
-    step.finish(verdict._replace(error_type=markers.INVALID_CALL))
+    step.finish(verdict._replace(error_type=error_types.INVALID_CALL))
 
 
 def returned(starter: Starter, run: RunRecord, parsed: object) -> None:

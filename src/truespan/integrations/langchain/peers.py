@@ -1,8 +1,8 @@
 """Beside another LangChain instrumentation, its spans stay and take our steps' outcomes.
 
-No hook tells a handler who its fellows are, or which span each makes for a run. So once such an
-instrumentation is imported, we wrap the dispatch of callbacks. Our handler hears each event first, and the
-span that a fellow then starts stands for that run's step.
+A callback handler cannot see the other handlers, nor which span each makes for a run. So once such an
+instrumentation is imported, we wrap the dispatch of callbacks. Our handler gets each event first, and the
+span that the other handler then starts stands for that run's step.
 """
 
 from __future__ import annotations
@@ -12,39 +12,39 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from opentelemetry import context as otel_context
-from opentelemetry import trace
-
-from ...core import guard
-from ...core.outcomes import Kind
-from ...runtime import ambient
-from ...runtime.coexistence import dialect_of_listener, peer_among, peer_packages
-from ...runtime.patching import Patch, PatchSet, around
-from ...runtime.step import TrackedStep
-from .call_scopes import current_scope, is_our_handler, tree, verdict_of
+from ...kit import (
+    Kind,
+    Patch,
+    Step,
+    around,
+    context,
+)
+from .call_scopes import LANGCHAIN, current_scope, peer_attaches_late, tree, verdict_of
+from .handler import Callbacks
 from .runs import RunRecord
-from .tree import beside_peer, peer_attaches_late
+from .starts import beside_peer
 
-_guard = guard.Guard("the LangChain integration")
-_peer_among = _guard(peer_among)
-# For a run that has no step yet: the plumbing that its fellow's span is meanwhile.
-_unpaired: weakref.WeakKeyDictionary[RunRecord, TrackedStep] = weakref.WeakKeyDictionary()
+_guard = LANGCHAIN.guard
+# Its handler makes a span current after LangChain's start callbacks, and undoes that after the call.
+_ATTACHES_LATE = "opentelemetry.instrumentation.genai.langchain."
+# For a run that has no step yet: the plumbing that the other handler's span is meanwhile.
+_unpaired: weakref.WeakKeyDictionary[RunRecord, Step] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
 def _beside(handlers: list[Any]) -> Iterator[bool]:
-    """Whether a fellow writes to our provider. One that attaches late matters wherever it writes."""
-    dialects = [dialect for each in handlers if (dialect := dialect_of_listener(each, "langchain"))]
-    if not dialects:
+    """Whether another handler writes to our provider. One that attaches late matters wherever it writes."""
+    has_peer = bool(_guard.call(LANGCHAIN.has_peer, handlers))
+    attaches_late = any(type(each).__module__.startswith(_ATTACHES_LATE) for each in handlers)
+    if not (has_peer or attaches_late):
         yield False
         return
-    has_peer = _peer_among(handlers, "langchain") is not None
-    tokens = beside_peer.set(has_peer), peer_attaches_late.set(any(each.attaches_late for each in dialects))
+    tokens = beside_peer.set(has_peer), peer_attaches_late.set(attaches_late)
     try:
         yield has_peer
     finally:
         for token in tokens:
-            ambient.restore(token)
+            context.restore(token)
 
 
 @contextlib.contextmanager
@@ -54,7 +54,7 @@ def _pairing(event: str, run_id: Any) -> Iterator[None]:
         yield
         return
     _adopt_earlier_spans(run)
-    with ambient.standing_for(run.step) as claim:
+    with context.standing_for(run.step) as claim:
         yield
     if claim.plumbing is not None and run.step is None:
         _unpaired[run] = claim.plumbing
@@ -68,10 +68,9 @@ def _make_current(run: RunRecord, span: Any) -> None:
     scope = current_scope.get()
     if scope is None or scope.kind is not Kind.TOOL or scope.runs != (run,) or not scope.attaches:
         return
-    if ambient.step_of_current_span() is not run.step and span.instrumentation_scope.name.startswith(
-        "openinference"
-    ):
-        otel_context.attach(trace.set_span_in_context(span))  # the call's scope undoes this
+    is_openinference = span.instrumentation_scope.name == "openinference.instrumentation.langchain"
+    if is_openinference and run.step is not None and context.step_of() is not run.step:
+        context.enter(run.step, span)  # the call's scope undoes this
 
 
 @_guard
@@ -85,12 +84,7 @@ def _explain_plumbing(event: str, args: Any, run_id: Any) -> None:
 @_guard
 def _adopt_earlier_spans(run: RunRecord) -> None:
     """An outermost chain gets its step late. Traceloop starts a graph's span before any callback."""
-    if (
-        run.is_graph
-        and run.step is not None
-        and (outer := ambient.step_of_current_span())
-        and outer.wraps_graph
-    ):
+    if run.is_graph and run.step is not None and (outer := context.step_of()) and outer.wraps_graph:
         # Only at the top is that span the parent of the others.
         (run.step.adopt if run.parent is None else run.step.share_status_with)(outer)
     above = run.parent
@@ -101,7 +95,7 @@ def _adopt_earlier_spans(run: RunRecord) -> None:
 
 
 def _split(handlers: list[Any]) -> tuple[list[Any], list[Any]]:
-    ours = [each for each in handlers if is_our_handler(each)]
+    ours = [each for each in handlers if isinstance(each, Callbacks)]
     return ours, [each for each in handlers if each not in ours]
 
 
@@ -132,7 +126,7 @@ async def _dispatch_async(call: Callable[..., Any], _: Any, args: Any, kwargs: A
 
 
 async def _model_starts(call: Callable[..., Any], manager: Any, args: Any, kwargs: Any) -> Any:
-    """These two tell each inline handler apart, so ours would not see its fellows."""
+    """These two dispatch to each inline handler separately, so `_dispatch_async` never sees all handlers."""
     with _beside(manager.handlers) as has_peer:
         if has_peer:
             ours, others = _split(manager.handlers)
@@ -141,13 +135,12 @@ async def _model_starts(call: Callable[..., Any], manager: Any, args: Any, kwarg
 
 
 _MANAGER = "langchain_core.callbacks.manager"
-PATCHES = PatchSet(
-    "langchain-core",
+PATCHES = LANGCHAIN.patches(
     [
-        Patch(_MANAGER, "handle_event", around(_dispatch)),
-        Patch(_MANAGER, "ahandle_event", around(_dispatch_async)),
-        Patch(_MANAGER, "AsyncCallbackManager.on_chat_model_start", around(_model_starts)),
-        Patch(_MANAGER, "AsyncCallbackManager.on_llm_start", around(_model_starts)),
+        Patch(_MANAGER, "handle_event", around(_dispatch), hides=()),
+        Patch(_MANAGER, "ahandle_event", around(_dispatch_async), hides=()),
+        Patch(_MANAGER, "AsyncCallbackManager.on_chat_model_start", around(_model_starts), hides=()),
+        Patch(_MANAGER, "AsyncCallbackManager.on_llm_start", around(_model_starts), hides=()),
     ],
-    only_with=peer_packages("langchain"),
+    only_with_peers=True,
 )

@@ -8,51 +8,57 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
-from opentelemetry import propagate
 
-from ...core import guard
-from ...core.outcomes import Kind, Outcome, Verdict, failure
-from ...core.values import field
-from ...runtime.scopes import Begin, Wrapper, around_async_generator, around_generator
-from .call_scopes import CallScope, is_our_handler, tree
+from ...kit import (
+    Kind,
+    Outcome,
+    Verdict,
+    context,
+    failure,
+    scoped,
+    values,
+)
+from .call_scopes import LANGCHAIN, CallScope, tree
+from .handler import Callbacks
 
 Function = Callable[..., Any]
 
 _NO_EVENTS = Verdict(Outcome.UNKNOWN, "the remote graph sent no result")
-_guard = guard.Guard("a RemoteGraph or its config", guard.foreign_error)
+_guard = LANGCHAIN.guard
 
 
-def _overhearing(around: Callable[[Begin], Wrapper], client: str) -> Wrapper:
+def _tracing(client: str) -> Function:
     """For `stream` or `astream`, which `invoke` and `ainvoke` go through."""
 
     def wrapper(function: Any, graph: Any, args: Any, kwargs: Any) -> Any:
         with _guard:
-            visit = _Visit(graph.name, *args, **kwargs)
-            if visit.is_traced:
-                # The reader sees only the events that it asked for, so a copy gets a client that we overhear.
-                overheard = copy.copy(graph)
+            call = _RemoteCall(graph.name, *args, **kwargs)
+            if call.is_traced:
+                # The reader sees only the events that it asked for. A copy gets a client that shows all.
+                copied = copy.copy(graph)
                 if (real := getattr(graph, client)) is not None:
-                    stream = functools.partial(visit.open, real.runs, client == "client")
-                    setattr(overheard, client, _Overriding(real, runs=_Overriding(real.runs, stream=stream)))
-                return around(lambda *_: visit)(function.__func__, None, (overheard, *args), kwargs)
+                    stream = functools.partial(call.open, real.runs, client == "client")
+                    setattr(copied, client, _Overriding(real, runs=_Overriding(real.runs, stream=stream)))
+                method = function.__func__
+                return scoped(lambda *_: call)(method)(method, None, (copied, *args), kwargs)
         return function(*args, **kwargs)
 
     return wrapper
 
 
-around_stream = _overhearing(around_generator, "sync_client")
-around_astream = _overhearing(around_async_generator, "client")
+around_stream = _tracing("sync_client")
+around_astream = _tracing("client")
 
 
-class _Visit(CallScope):
+class _RemoteCall(CallScope):
     def __init__(self, name: str, /, input: object, config: Any = None, **options: Any) -> None:
         super().__init__(Kind.RUN)
         callbacks = get_callback_manager_for_config(ensure_config(config))
-        self.is_traced = any(map(is_our_handler, callbacks.handlers))
+        self.is_traced = any(isinstance(each, Callbacks) for each in callbacks.handlers)
         self._id = object()
         self._parent_id = getattr(callbacks.parent_run_id, "int", None)
         self._name, self._input = name, input
-        self._begun = self._overheard = False
+        self._begun = self._has_events = False
         self._error: Verdict | None = None
         self._state: object = None
 
@@ -67,19 +73,17 @@ class _Visit(CallScope):
                     self.take(run)
 
     def open(self, runs: Any, is_async: bool, *args: Any, headers: Any = None, **kwargs: Any) -> Any:
-        carrier: dict[str, str] = {}
-        with guard.Guard("the propagator", guard.foreign_error):
-            propagate.inject(carrier)
+        carrier = context.headers()
         for name in headers or ():
             carrier.pop(name.lower(), None)  # the application's own header stands
         events = runs.stream(*args, headers={**carrier, **(headers or {})} or headers, **kwargs)
-        return _AsyncMap(self._overhear, events) if is_async else map(self._overhear, events)
+        return _AsyncMap(self._read, events) if is_async else map(self._read, events)
 
-    def _overhear(self, part: Any) -> Any:
-        event, data = field(part, "event"), field(part, "data")
-        self._overheard = self._overheard or event != "metadata"
+    def _read(self, part: Any) -> Any:
+        event, data = values.field(part, "event"), values.field(part, "data")
+        self._has_events = self._has_events or event != "metadata"
         if event == "error":
-            self._error = failure(data, field(data, "error"))
+            self._error = failure(data, values.field(data, "error"))
         elif event == "values":
             self._state = data
         elif event == "updates" and isinstance(data, dict) and "__interrupt__" in data and self.runs:
@@ -87,7 +91,7 @@ class _Visit(CallScope):
         return part
 
     def returned(self, value: object) -> None:
-        if self._error is None and self._overheard:
+        if self._error is None and self._has_events:
             tree.chain_ended(self._id, self._state)
         else:
             tree.raised(self._id, self._error or _NO_EVENTS)

@@ -7,12 +7,11 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opentelemetry.context import Context
-
-from ...core.forks import after_fork
-from ...core.outcomes import Verdict
-from ...core.steps import Attributes
-from ...runtime.step import TrackedStep
+from ...kit import (
+    Step,
+    Verdict,
+    after_fork,
+)
 
 
 @dataclass(slots=True)
@@ -32,7 +31,7 @@ class RequestedCall:
 class GraphRecord:
     """A graph, or a legacy executor. The defaults are on the class, as in `RunRecord`."""
 
-    step: TrackedStep
+    step: Step
     # Whether `step.is_loop` comes from the names of the nodes, as it has to in a recorded stream.
     is_guessed = True
     is_executor = False
@@ -58,7 +57,7 @@ class GraphRecord:
     reply_ids: tuple[object, ...] = ()
     # The calls of the last reply, and those of them that did not parse, each with its model's step.
     asked: Sequence[RequestedCall] = ()
-    unparsed: Sequence[tuple[RequestedCall, Verdict, TrackedStep]] = ()
+    unparsed: Sequence[tuple[RequestedCall, Verdict, Step]] = ()
 
     def __init__(self, outer: GraphRecord | None) -> None:
         self.outer = outer
@@ -66,7 +65,7 @@ class GraphRecord:
         # For each node that was handed work and has not started: the time of each hand-off.
         self.hand_offs: dict[str, list[int]] = {}
         # The last try of each call since the last reply that may end the loop. None is a structured answer.
-        self.last_tools: dict[object, TrackedStep | None] = {}
+        self.last_tools: dict[object, Step | None] = {}
         # The names of the tools, here or in a graph beneath, that have stopped for a person.
         self.waiting: list[str] = []
 
@@ -100,7 +99,7 @@ class GraphRecord:
         """Whether this graph or the one around it has such a node."""
         return node in self.nodes or (self.outer is not None and node in self.outer.nodes)
 
-    def strike_hand_off(self, target: str) -> bool:
+    def take_hand_off(self, target: str) -> bool:
         """Whether this node or agent, which is starting, was handed work."""
         times = self.hand_offs.get(target)
         if times:
@@ -113,7 +112,7 @@ class RunRecord:
     """A chain, tool, model or retriever run. Most chains are plumbing, and never get a step."""
 
     # The defaults are on the class, so that plumbing pays for none of them.
-    step: TrackedStep | None = None
+    step: Step | None = None
     # The nearest graph; its own, once it is known to be one.
     graph: GraphRecord | None = None
     is_graph = False
@@ -123,11 +122,11 @@ class RunRecord:
     # The `members` that this run is in.
     family: dict[Hashable, RunRecord] | None = None
     # A delegation that was opened before its graph started, and that the graph will take over.
-    delegation: TrackedStep | None = None
+    delegation: Step | None = None
 
-    # For a chain with no parent: the context that it started in, whose run it is, and whether it is a resume.
-    context: Context | None = None
-    identity: Attributes | None = None
+    # For a chain with no parent: its place in the trace, whose run it is, and whether it is a resume.
+    place: Any = None
+    identity: dict[str, Any] | None = None
     thread_id: object = None
     resumes = False
     # For a recorded graph that waits for its first node to show its name.
@@ -140,12 +139,12 @@ class RunRecord:
     namespace: object = None
     # For a node or a task that the user wrote, until it has a step. One that only holds an agent gets none.
     awaits_step = False
-    held_agent: TrackedStep | None = None
-    # For a node that was sent one call: a tool that returned, how and when. Middleware may yet reject that.
+    held_agent: Step | None = None
+    # For a node that was sent one call: the tool that returned. Middleware may yet reject its result.
     makes_one_call = False
-    returned: tuple[TrackedStep, Verdict, int] | None = None
-    # For a node: the tools that raised a pause, and when. Middleware may yet swallow it.
-    pausing: tuple[tuple[TrackedStep, int], ...] = ()
+    returned: Step | None = None
+    # For a node: the tools that raised a pause. Middleware may yet swallow it.
+    pausing: tuple[Step, ...] = ()
 
     # For a tool.
     call: RequestedCall | None = None
@@ -215,17 +214,14 @@ class OpenRuns:
             run.family.pop(run_id, None)
         return run
 
-    def let_go(self, top: RunRecord) -> list[RunRecord]:
-        """Cancellation can cost a run its end callback, so nothing is kept for long beyond the top's end."""
+    def release_members(self, top: RunRecord) -> None:
+        """Refer only weakly to the runs under an ended top, since a cancelled run may never get its end."""
         members, top.members = top.members or {}, None
-        left = []
         while members:
             run_id, run = members.popitem()
             run.family = None
             self._stragglers[run_id] = run
             self.by_id.pop(run_id, None)
-            left.append(run)
-        return left
 
     def _forget(self) -> None:
         self.by_id.clear()

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...conventions import attributes as attr
 from ...conventions.langchain import markers, messages
-from ...core.outcomes import INTERRUPTED, Kind, Verdict, failure
-from ...core.results import APPROVAL_REJECTED, is_word
-from ...core.steps import Attributes
-from ...core.values import field, stored_fields
-from ...runtime.step import TrackedStep
+from ...kit import (
+    Kind,
+    Step,
+    Verdict,
+    attr,
+    error_types,
+    failure,
+    values,
+)
 from . import background
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter
@@ -24,7 +27,7 @@ def start(
     arguments: object,
     call_id: str | None,
     is_direct: bool | None,
-    attributes: Attributes,
+    attributes: dict[str, Any],
 ) -> None:
     name = run.name
     parent = starter.enclosing(run.parent)
@@ -47,16 +50,16 @@ def start(
         elif is_direct is not False and parent is graph.step and parent.is_loop:
             graph.last_tools[call_id or (run.call and run.call.id) or name] = step
     if subagent is not None:
-        run.delegation = starter.start(Kind.DELEGATION, subagent, step, None, field(arguments, "description"))
+        run.delegation = starter.start(
+            Kind.DELEGATION, subagent, step, None, values.field(arguments, "description")
+        )
 
 
-def read_result(
-    starter: Starter, run: RunRecord, step: TrackedStep, output: object
-) -> tuple[Verdict, object]:
+def read_result(starter: Starter, run: RunRecord, step: Step, output: object) -> tuple[Verdict, object]:
     """The verdict for what a tool returned, and the part of it that the model is shown."""
     answer = _own_answer(output, run.call_id)
     if run.call_id is None and answer is not None:
-        call_id = field(answer, "tool_call_id")
+        call_id = values.field(answer, "tool_call_id")
         step.describe({attr.CALL_ID: call_id})
         if run.graph is not None:
             run.call = run.graph.claim(call_id, run.name, None)
@@ -69,27 +72,29 @@ def read_result(
     if run.call is not None:
         run.call.failure_seen = verdict.failed or is_error_message(answer)
     if answer is not output and not verdict.failed:
-        _note_hand_offs(run, step, output)
+        _note_hand_offs(starter, run, step, output)
         if run.name in background.TOOLS and run.graph is not None:
-            tasks = field(messages.update_of(output), background.STATE_KEY)
+            tasks = values.field(messages.update_of(output), background.STATE_KEY)
             background.note_tasks(starter, run.graph, step, tasks, messages.text(answer))
     return verdict, result
 
 
 def _own_answer(output: object, call_id: str | None) -> Any:
     """A tool's message among what it returned. A command can also carry the answers of its siblings."""
-    read = stored_fields(output)
-    if type(own := read("tool_call_id")) is str and own == call_id and is_word(read("type"), "tool"):
+    read = values.stored_fields(output)
+    if type(own := read("tool_call_id")) is str and own == call_id and values.is_word(read("type"), "tool"):
         return output
     answers = [
-        each for each in messages.tool_messages(output) if call_id in (None, field(each, "tool_call_id"))
+        each
+        for each in messages.tool_messages(output)
+        if call_id in (None, values.field(each, "tool_call_id"))
     ]
     if call_id is not None and len(answers) > 1:
-        answers.sort(key=lambda each: field(each, "status") != "error")
+        answers.sort(key=lambda each: values.field(each, "status") != "error")
     return answers[0] if answers else None
 
 
-def _note_hand_offs(tool: RunRecord, step: TrackedStep, output: object) -> None:
+def _note_hand_offs(starter: Starter, tool: RunRecord, step: Step, output: object) -> None:
     """The target of a hand-off runs later, as a node. The tool's success says nothing about it."""
     for node, in_parent in messages.destinations(output):
         graph = tool.graph
@@ -100,54 +105,55 @@ def _note_hand_offs(tool: RunRecord, step: TrackedStep, output: object) -> None:
         if attr.TARGET not in step.end_attributes:
             step.hands_to(tool.hand_off or node, attr.PASS_CONTROL)
         if graph is not None:
-            graph.hand_offs.setdefault(node, []).append(step.tracker.now())
+            graph.hand_offs.setdefault(node, []).append(starter.source.now())
 
 
-def note_failed_hand_off(tool: TrackedStep, graph: GraphRecord | None, verdict: Verdict) -> None:
+def note_failed_hand_off(tool: Step, graph: GraphRecord | None, verdict: Verdict) -> None:
     """`transfer_to_x` may move money. It is a hand-off if `x` is a node, or no tool has that name."""
     target = markers.named_hand_off(tool.name)
-    if target and (verdict.error_type == markers.UNKNOWN_TOOL or (graph and graph.can_reach(target))):
+    if target and (verdict.error_type == error_types.UNKNOWN_TOOL or (graph and graph.can_reach(target))):
         tool.hands_to(target, attr.PASS_CONTROL)
 
 
 def end_returned(node: RunRecord, rejection: Verdict | None = None) -> None:
-    returned, node.returned = node.returned, None
-    if returned is not None:
-        step, verdict, time_ns = returned
-        step.finish(rejection or verdict, time_ns)
+    """End the tool that waits for its node's output: as it returned, or as middleware rejected it."""
+    step, node.returned = node.returned, None
+    if step is not None and rejection is not None:
+        step.finish(rejection)
+    elif step is not None:
+        step.settle()
 
 
-def end_held(node: RunRecord, *, was_swallowed: bool = False) -> None:
-    """End the tools that waited for their node. A node that returns has swallowed their pauses."""
-    end_returned(node)
+def end_paused(node: RunRecord, *, was_swallowed: bool) -> None:
+    """End the tools that paused in a node. A node that returns has swallowed their pauses."""
     pausing, node.pausing = node.pausing, ()
-    for step, time_ns in pausing:
-        if was_swallowed:
-            reason = "the tool paused for a person, but its pause was caught and nobody was asked"
-            step.finish(failure(reason, "interrupt_swallowed"), time_ns)
-        else:
-            if node.graph is not None and not step.has_delegated:
-                node.graph.waiting.append(step.name)
-            step.finish(INTERRUPTED, time_ns)
+    for step in pausing:
+        if not was_swallowed:
+            step.settle()
+            continue
+        if node.graph is not None and step.name in node.graph.waiting:
+            node.graph.waiting.remove(step.name)
+        reason = "the tool paused for a person, but its pause was caught and nobody was asked"
+        step.finish(failure(reason, "interrupt_swallowed"))
 
 
 def verdict_of_refusal(node: RunRecord, call: RequestedCall, message: object) -> Verdict:
     verdict = markers.verdict_of_answer(call.name, message)
     # Older versions put the person's own words in place of the fixed sentence.
     if verdict.is_error and node.name.startswith("HumanInTheLoopMiddleware"):
-        return verdict._replace(error_type=APPROVAL_REJECTED)
+        return verdict._replace(error_type=error_types.APPROVAL_REJECTED)
     return verdict
 
 
 def infer_tool(
     starter: Starter,
-    parent: TrackedStep | None,
+    parent: Step | None,
     call: RequestedCall,
     verdict: Verdict,
     output: str | None = None,
     time_ns: int | None = None,
     graph: GraphRecord | None = None,
-) -> TrackedStep:
+) -> Step:
     call.failure_seen = True
     step = starter.infer(Kind.TOOL, call.name, parent, {attr.CALL_ID: call.id}, call.arguments, time_ns)
     if not call.started:
@@ -167,7 +173,7 @@ def unparsed_calls(message: object) -> list[tuple[RequestedCall, Verdict]]:
         (
             RequestedCall(each.get("id"), each.get("name") or "unknown", each.get("args")),
             # LangChain's own error text quotes the arguments, which are content.
-            failure("the model's arguments for this call could not be parsed", markers.INVALID_CALL),
+            failure("the model's arguments for this call could not be parsed", error_types.INVALID_CALL),
         )
         for each in messages.invalid_tool_calls(message)
     ]
@@ -187,4 +193,4 @@ def infer_unparsed(starter: Starter, graph: GraphRecord) -> Verdict | None:
 
 
 def is_error_message(message: object) -> bool:
-    return bool(stored_fields(message)("status") == "error")
+    return bool(values.stored_fields(message)("status") == "error")

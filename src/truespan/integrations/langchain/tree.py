@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from opentelemetry.context import Context
-
-from ...conventions import attributes as attr
-from ...conventions.langchain import content, graphs, markers, messages
-from ...conventions.langchain.graphs import has_node_tag
-from ...core import settings
-from ...core.outcomes import AGENTS, INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Verdict
-from ...core.steps import Attributes
-from ...core.values import stored_fields
-from ...runtime.tracker import Tracker
-from . import endings, model_calls, node_outputs, nodes, parsers, tool_calls
+from ...conventions.langchain import markers, messages
+from ...kit import (
+    INTERRUPTED,
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Outcome,
+    Source,
+    Verdict,
+    attr,
+    values,
+)
+from . import content, endings, graphs, model_calls, node_outputs, nodes, parsers, tool_calls
+from .graphs import has_node_tag
 from .runs import OpenRuns, RunRecord
-from .starts import Starter, beside_peer, identity, peer_attaches_late
-
-__all__ = ["RunTree", "beside_peer", "has_node_tag", "peer_attaches_late"]
+from .starts import Starter, identity
 
 Metadata = Mapping[str, Any]
 _NOTHING: Metadata = {}
@@ -31,11 +32,9 @@ class RunTree:
     `attributes` and `runnable` are for what only a live call shows.
     """
 
-    def __init__(
-        self, tracker: Tracker, context: Context | None = None, decode: Callable[[Any], Any] | None = None
-    ) -> None:
-        self._tracker = tracker
-        self._starter = Starter(tracker, context, decode)
+    def __init__(self, source: Source, decode: Callable[[Any], Any] | None = None) -> None:
+        self._source = source
+        self._starter = Starter(source, decode)
         self._runs = OpenRuns()
         self.get = self._runs.get
         self.get_open = self._runs.by_id.get
@@ -67,7 +66,7 @@ class RunTree:
             run.thread_id = metadata.get("thread_id")
             run.resumes = inputs is None or messages.is_command(inputs)
         if parent is None:
-            run.context = self._starter.current_context()
+            run.place = self._source.here()
             run.identity = identity(metadata, tags)
             if not is_graph and parent_id is None and "ls_integration" in metadata:
                 run.is_surely_graph = name == markers.UNNAMED_GRAPH and run.agent_name is None
@@ -101,7 +100,7 @@ class RunTree:
             return True
         if run.is_node and run.graph is not None and (run.graph.calls or run.graph.step.is_loop):
             return True
-        return run.awaits_step and settings.current.capture_content
+        return run.awaits_step and self._source.captures_content
 
     def chain_ended(self, run_id: Hashable, outputs: object) -> None:
         run = self._runs.take(run_id)
@@ -118,13 +117,13 @@ class RunTree:
                     return
                 if graph.step.is_loop:
                     endings.loop_returned(self._starter, graph, outputs)
-                if graph.is_executor and (answer := stored_fields(outputs)("output")) is not None:
+                if graph.is_executor and (answer := values.stored_fields(outputs)("output")) is not None:
                     outputs = answer
             elif run.is_parser:
                 parsers.returned(self._starter, run, outputs)
             # A node's output is often the whole state, so it is not measured.
             if run.awaits_step or (run.step is not None and run.step.kind is Kind.NODE):
-                output = messages.node_summary(outputs) if settings.current.capture_content else None
+                output = messages.node_summary(outputs) if self._source.captures_content else None
             elif run.step or run.delegation or run.is_surely_graph:
                 output = messages.summary(outputs)
         finally:
@@ -191,7 +190,7 @@ class RunTree:
         run = self._runs.take(run_id)
         if run is not None and run.step is not None:
             if run.members:
-                self._let_go(run)
+                self._runs.release_members(run)
             model_calls.end(self._starter, run, run.step, message, llm_output)
 
     def retrieval_started(
@@ -206,7 +205,7 @@ class RunTree:
     ) -> RunRecord | None:
         run = self._add(run_id, parent_id, name)
         if run is not None:
-            own: Attributes = {**attributes} if run.parent else {**attributes, **identity(metadata, tags)}
+            own: dict[str, Any] = {**attributes} if run.parent else {**attributes, **identity(metadata, tags)}
             parent = self._starter.enclosing(run.parent)
             run.step = self._starter.start(Kind.RETRIEVAL, name, parent, own, query)
         return run
@@ -216,9 +215,9 @@ class RunTree:
         if run is None or run.step is None:
             return
         found = documents if type(documents) is list else []
-        texts = [text for each in found if type(text := stored_fields(each)("page_content")) is str]
+        texts = [text for each in found if type(text := values.stored_fields(each)("page_content")) is str]
         try:
-            if settings.current.capture_content:
+            if self._source.captures_content:
                 run.step.describe(content.documents(found))
         finally:
             self._close(run, SUCCESS, "\n".join(texts))
@@ -245,20 +244,23 @@ class RunTree:
                 endings.infer_bad_structure(self._starter, graph, verdict)
         self._close(run, verdict)
 
-    def flush(self, top: RunRecord) -> None:
-        """End the tools under `top` that wait for their nodes, when a stream will say no more of those."""
-        for run in (*(top.members or {}).values(), top):
-            tool_calls.end_held(run)
+    def node_timed_out(self, top: RunRecord, namespace: object, verdict: Verdict) -> None:
+        """End the node or task with this namespace, and the agent that it holds."""
+        for run in list((top.members or {}).values()):
+            if run.namespace == namespace:
+                self.raised(run.id, verdict)
+                if run.held_agent is not None:
+                    run.held_agent.finish(verdict)
 
     def _add(self, run_id: Hashable, parent_id: Hashable | None, name: str) -> RunRecord | None:
-        run = self._runs.add(run_id, parent_id, name, self._tracker.now())
+        run = self._runs.add(run_id, parent_id, name, self._source.now())
         if run is not None and run.parent is not None and run.parent.returned is not None:
             tool_calls.end_returned(run.parent)
         return run
 
     def _graph_started(self, run: RunRecord, inputs: object, runnable: Any) -> None:
         is_executor = run.name == graphs.EXECUTOR if runnable is None else graphs.is_executor(runnable)
-        if is_executor and (question := stored_fields(inputs)("input")) is not None:
+        if is_executor and (question := values.stored_fields(inputs)("input")) is not None:
             inputs = question
         elif runnable is not None and not is_executor and run.name == markers.UNNAMED_GRAPH:
             run.name = graphs.entrypoint_name(runnable) or run.name
@@ -280,15 +282,20 @@ class RunTree:
         assert step is not None
         if verdict.failed and step.verdict is None and not step.attribute(attr.TARGET):
             tool_calls.note_failed_hand_off(step, run.graph, verdict)
-        waits = node is not None and node.is_node and node.id in self._runs.by_id
-        if node is not None and waits and verdict.outcome is Outcome.INTERRUPTED:
+        if node is None or not (node.is_node and self.is_open(node.id)):
+            self._close(run, verdict, output)
+        elif verdict.outcome is Outcome.INTERRUPTED:
             self._close_beneath(run, verdict, output)
-            node.pausing += ((step, self._tracker.now()),)
-        elif node is not None and waits and not verdict.failed and node.makes_one_call and output is not None:
+            step.expect(verdict)
+            node.pausing += (step,)
+            if node.graph is not None and not step.has_delegated:
+                node.graph.waiting.append(step.name)
+        elif node.makes_one_call and output is not None and not verdict.failed:
             self._close_beneath(run, verdict, output)
             step.set_output(output)
+            step.expect(verdict)
             tool_calls.end_returned(node)
-            node.returned = (step, verdict, self._tracker.now())
+            node.returned = step
         else:
             self._close(run, verdict, output)
 
@@ -303,20 +310,17 @@ class RunTree:
                 if run.is_graph and run.graph is not None:
                     endings.graph_ended(self._starter, run.graph, verdict)
                 step.set_output(output)
-                if step.failed_steps and step.kind in AGENTS:
+                if step.failed_steps and step.agent() is step:
                     step.result = messages.texts_written(run.inputs, state)
             finally:
                 step.finish(verdict)
 
     def _close_beneath(self, run: RunRecord, verdict: Verdict, output: object) -> None:
         if run.returned is not None or run.pausing:
-            tool_calls.end_held(run)
+            tool_calls.end_returned(run)
+            tool_calls.end_paused(run, was_swallowed=False)
         if run.members is not None:
-            self._let_go(run)
+            self._runs.release_members(run)
         if run.delegation is not None:
             run.delegation.set_output(output)
             run.delegation.finish(verdict)
-
-    def _let_go(self, top: RunRecord) -> None:
-        for run in self._runs.let_go(top):
-            tool_calls.end_held(run)

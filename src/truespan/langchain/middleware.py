@@ -11,10 +11,10 @@ from typing import Annotated, Any, NamedTuple
 from langchain.agents.middleware.types import AgentMiddleware, AgentState, PrivateStateAttr
 from typing_extensions import NotRequired
 
-from ...core import guard
-from ...core.rows import Row
-from ...turn import notice
-from ...turn.watching import WatchedTurn, watch
+from ..core import guard
+from ..core.rows import Row
+from ..turn import notice
+from ..turn.watching import WatchedTurn, watch
 
 _KEY = "truespan_turn_id"
 # A run that dies or stays paused never reaches `after_agent`, so the oldest are forgotten.

@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.values import field
+from ...kit import (
+    values,
+)
 
 EXECUTOR = "AgentExecutor"
 HIDDEN_TAG = "langsmith:hidden"
@@ -37,15 +39,13 @@ def has_node_tag(tags: Sequence[str]) -> bool:
 
 
 def is_executor(runnable: object) -> bool:
-    return _derives_from(runnable, EXECUTOR, "langchain.agents.agent", "langchain_classic.agents.agent")
+    return any(
+        values.is_class(runnable, f"{each}.agents", EXECUTOR) for each in ("langchain", "langchain_classic")
+    )
 
 
 def is_graph(runnable: object) -> bool:
-    return _derives_from(runnable, "PregelProtocol", "langgraph.pregel.protocol")
-
-
-def _derives_from(value: object, name: str, *modules: str) -> bool:
-    return any(cls.__name__ == name and cls.__module__ in modules for cls in type(value).__mro__)
+    return values.is_class(runnable, "langgraph", "PregelProtocol")
 
 
 def is_prebuilt_loop(graph: Any) -> bool:
@@ -74,7 +74,7 @@ def shows_a_loop(name: str, inputs: object, metadata: Mapping[str, Any], graph_n
     if name == "model_request" or name.endswith(_HOOKS):
         return True
     if name == "agent":
-        return field(inputs, "remaining_steps") is not None
+        return values.field(inputs, "remaining_steps") is not None
     return graph_name == metadata.get("lc_agent_name") or metadata.get("ls_integration") in _LOOP_INTEGRATIONS
 
 

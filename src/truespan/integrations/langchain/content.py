@@ -1,4 +1,4 @@
-"""LangChain's messages and documents as the conventions' content. Only capture calls this."""
+"""LangChain's messages and documents as the conventions' content."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ...core.content import Message, captured_list
-from ...core.values import field, stored_fields
-from .. import attributes as attr
-from . import messages, models
+from ...conventions.langchain import messages
+from ...kit import (
+    attr,
+    requests,
+    values,
+)
+from . import models
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "developer": "system"}
 _MEDIA = {"image": "image", "image_url": "image", "audio": "audio", "input_audio": "audio", "video": "video"}
@@ -17,7 +20,7 @@ _MEDIA = {"image": "image", "image_url": "image", "audio": "audio", "input_audio
 
 def documents(found: Sequence[object]) -> dict[str, Any]:
     """Phoenix drops a list in which a document has no id or score, so their texts also go under its names."""
-    text = captured_list(map(_document, found))
+    text = requests.captured_list(map(_document, found))
     kept = json.loads(text)
     if all("id" in each and "score" in each for each in kept):
         return {attr.DOCUMENTS: text}
@@ -30,25 +33,28 @@ def documents(found: Sequence[object]) -> dict[str, Any]:
 
 
 def _role(message: object) -> str:
-    role = field(message, "role") or field(message, "type") or "user"
+    role = values.field(message, "role") or values.field(message, "type") or "user"
     return _ROLES.get(role, role)
 
 
-def as_message(message: object) -> Message:
+def as_message(message: object) -> requests.Message:
+    answers, parts = values.field(message, "tool_call_id"), parts_of(models.blocks_of(message))
+    return requests.Message(_role(message), messages.text(message), calls_of(message), answers, parts=parts)
+
+
+def calls_of(message: object) -> list[tuple[object, object, object]]:
     asked = (*messages.tool_calls(message), *messages.invalid_tool_calls(message))
-    return Message(
-        _role(message),
-        messages.text(message),
-        [(call.get("id") or "", call.get("name"), call.get("args")) for call in asked],
-        answers=field(message, "tool_call_id"),
-        parts=[part for block in models.blocks_of(message) if (part := _part(block))],
-    )
+    return [(call.get("id") or "", call.get("name"), call.get("args")) for call in asked]
+
+
+def parts_of(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [part for block in blocks if (part := _part(block))]
 
 
 def _part(block: dict[str, Any]) -> dict[str, Any] | None:
     kind = str(block.get("type"))
     if kind in ("thinking", "reasoning"):
-        summary = "".join(field(each, "text") or "" for each in block.get("summary") or ())
+        summary = "".join(values.field(each, "text") or "" for each in block.get("summary") or ())
         thought = block.get(kind) or summary
         return {"type": "reasoning", "content": thought} if thought else None
     if kind == "refusal":
@@ -56,7 +62,10 @@ def _part(block: dict[str, Any]) -> dict[str, Any] | None:
     if kind not in _MEDIA and kind not in ("file", "document"):
         return None
     source = block.get("image_url") or block.get("source") or block
-    url, modality = source if type(source) is str else field(source, "url"), _MEDIA.get(kind, "document")
+    url, modality = (
+        source if type(source) is str else values.field(source, "url"),
+        _MEDIA.get(kind, "document"),
+    )
     if type(url) is str and not url.startswith("data:"):
         return {"type": "uri", "modality": modality, "uri": url}
     # The start of a file's bytes would show nothing, and would push the text out of the cap.
@@ -64,7 +73,7 @@ def _part(block: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _document(document: object) -> dict[str, Any]:
-    read = stored_fields(document)
+    read = values.stored_fields(document)
     metadata = read("metadata") if type(read("metadata")) is dict else {}
     scores: Any = (metadata.get(name) for name in ("score", "relevance_score"))
     return {

@@ -2,16 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-# First, since importing it installs the integration, which needs the whole of `handler`.
-import langchain_core  # noqa: F401
+from langchain_core.callbacks import BaseCallbackHandler
 
-from .integrations.langchain.handler import CallbackHandler
+from ..integrations.langchain.handler import Callbacks
+from ..integrations.langchain.patches import apply_patches
 
 # `NoticeMiddleware` is public too. It is left out so that `import *` works with langchain-core alone.
 __all__ = ["CallbackHandler"]
 
+
+class CallbackHandler(Callbacks, BaseCallbackHandler):
+    """Traces the runs that it is passed to. `truespan.instrument()` does so for all runs."""
+
+    def __init__(self) -> None:
+        apply_patches()
+
+
 if TYPE_CHECKING:
-    from .integrations.langchain.middleware import NoticeMiddleware
+    from .middleware import NoticeMiddleware
 
     __all__ += ["NoticeMiddleware"]
 else:
@@ -20,7 +28,7 @@ else:
         if name != "NoticeMiddleware":
             raise AttributeError(f"module 'truespan.langchain' has no attribute {name!r}")
         try:
-            from .integrations.langchain.middleware import NoticeMiddleware
+            from .middleware import NoticeMiddleware
         except ImportError as error:
             raise ImportError(
                 "NoticeMiddleware needs LangChain's agents: pip install 'langchain>=1'"
