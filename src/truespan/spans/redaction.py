@@ -28,7 +28,7 @@ _WRITTEN_BY_US = _IDENTIFYING | attr.CONTENT | attr.DESCRIPTIONS | {attr.USER_ID
 
 def redacted_content(span: ReadableSpan) -> ReadableSpan:
     """Another library's step: its status, events and attributes, but not its name and identifiers."""
-    if not _may_change(span, _IDENTIFYING):
+    if not _may_change(span, _IDENTIFYING, keeps_name=True):
         return span
     copy = rewritten(span, _text, lambda each: redacted_attributes(each, _IDENTIFYING))
     return copy_of(copy, name=span.name)
@@ -37,7 +37,7 @@ def redacted_content(span: ReadableSpan) -> ReadableSpan:
 def redacted_span(span: ReadableSpan) -> ReadableSpan:
     """Any span, name and identifiers too. One with nothing to hide is returned itself."""
     is_ours = scope_of(span) == attr.SCOPE
-    if not _may_change(span, _WRITTEN_BY_US if is_ours else _STRUCTURE):
+    if not _may_change(span, _WRITTEN_BY_US if is_ours else _STRUCTURE, keeps_name=is_ours):
         return span
     copy = rewritten(span, _text, redacted_attributes)
     if not is_ours:
@@ -64,22 +64,21 @@ def _is_named_secret(key: str, value: object) -> bool:
     return isinstance(value, (str, tuple)) and settings.current.scrub and is_secret_name(str(key))
 
 
-def _may_change(span: ReadableSpan, kept: Collection[str]) -> bool:
+def _may_change(span: ReadableSpan, kept: Collection[str], *, keeps_name: bool) -> bool:
     """One search of all of a span's text, which spares most spans their copy."""
     options = settings.current
     if options.redact is not None or not options.scrub:
         return options.changes_text
     events = span.events
-    texts = [printable(span.name), span.status.description or "", *(printable(each.name) for each in events)]
+    texts = [span.status.description, None if keeps_name else span.name, *(each.name for each in events)]
     holders: tuple[Any, ...] = (span, *events, *span.links)
     for holder in holders:
-        attributes = attributes_copied(holder)
-        for key in attributes.keys() - kept:
-            if not isinstance(value := attributes[key], (int, float)):
+        for key, value in attributes_copied(holder).items():
+            if key not in kept and not isinstance(value, (int, float)):
                 if _is_named_secret(key, value):
                     return True
-                texts.append(printable(value))
-    return may_hold_secret("\n".join(texts))
+                texts.append(value)
+    return any(texts) and may_hold_secret("\n".join(map(printable, filter(None, texts))))
 
 
 def _text(text: str) -> str:
