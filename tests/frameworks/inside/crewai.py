@@ -5,7 +5,7 @@ import importlib
 import pytest
 from openinference.instrumentation.crewai import CrewAIInstrumentor
 
-from truespan.integrations.crewai import _PATCHES
+from truespan.integrations.crewai import PATCHES
 from truespan.runtime import ambient
 
 from ..plays import crewai as plays  # it turns CrewAI's telemetry off, so CrewAI's names come from it
@@ -37,10 +37,11 @@ def ask(url, request):
 def test_every_patch_finds_its_target(traced):
     traced()
 
-    for patch in _PATCHES.patches:
+    for patch in PATCHES.patches:
         importlib.import_module(patch.module)
 
-    assert not _PATCHES.missing
+    # Only OpenInference gives this subclass methods of its own.
+    assert {patch.module for patch in PATCHES.missing} == {"crewai.flow.flow"}
 
 
 def test_a_crews_inputs_name_its_user_and_chosen_metadata(traced):
@@ -130,5 +131,6 @@ def test_tracing_goes_on_once_openinference_is_removed(traced):
     CrewAIInstrumentor().uninstrument()
 
     plays.delegation("native")
+    plays.workflow("flow")
 
-    assert [span.name for span in traced.spans("run")] == ["invoke_agent team"]
+    assert [span.name for span in traced.spans("run")] == ["invoke_agent team"] * 2

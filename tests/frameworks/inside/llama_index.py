@@ -14,7 +14,7 @@ from llama_index.llms.openai import OpenAI
 from llama_index_instrumentation.dispatcher import instrument_tags
 from openinference.instrumentation.llama_index import LlamaIndexInstrumentor
 
-from truespan.integrations.llama_index import _PATCHES
+from truespan.integrations.llama_index import PATCHES
 from truespan.runtime.tracker import live
 
 from ..plays import llama_index as plays
@@ -45,10 +45,10 @@ def outcomes(spans):
 def test_every_patch_finds_its_target(traced):
     traced()
 
-    for patch in _PATCHES.patches:
+    for patch in PATCHES.patches:
         importlib.import_module(patch.module)
 
-    assert not _PATCHES.missing
+    assert not PATCHES.missing
 
 
 def test_tags_name_the_user_the_conversation_and_chosen_metadata(traced):

@@ -8,26 +8,30 @@ from typing import Any
 
 import wrapt
 
-from ...core import guard
-from ...runtime.patching import Patch, PatchSet, around, before
-from . import client, server
+from ...kit import Kind, Patch, around, before, scoped
+from . import sdk_client, server
+from .tasks import A2A
 
 _CLIENT = "a2a.client.base_client"
 _HANDLER = "a2a.server.request_handlers.default_request_handler_v2"
 _OLDER_TRACING = "a2a.utils.telemetry"
+_TASKS = (Kind.DELEGATION,)
 
 # A global plugin would miss the clients and servers that are already built or have plugins of their own,
 # and the application's `set_global` would remove it. Nor can it tell a reader that leaves from a lost stream.
-PATCHES = PatchSet(
-    "a2a-sdk",
+PATCHES = A2A.patches(
     [
-        Patch(_CLIENT, "BaseClient.send_message", around(client.streamed(client.Send))),
-        Patch(_CLIENT, "BaseClient.subscribe", around(client.streamed(client.Subscribe))),
-        Patch(_CLIENT, "BaseClient.get_task", around(client.awaited(client.Poll))),
-        Patch(_CLIENT, "BaseClient.cancel_task", around(client.awaited(client.Cancel))),
-        Patch(_CLIENT, "BaseClient._execute_with_interceptors", before(client.send_context)),
-        Patch(_CLIENT, "BaseClient._execute_stream_with_interceptors", before(client.send_context)),
-        Patch(_HANDLER, "DefaultRequestHandlerV2._setup_active_task", before(server.trace_executor)),
+        Patch(_CLIENT, "BaseClient.send_message", around(sdk_client.streamed(sdk_client.send)), _TASKS),
+        Patch(_CLIENT, "BaseClient.subscribe", around(sdk_client.streamed(sdk_client.subscribe)), _TASKS),
+        Patch(_CLIENT, "BaseClient.get_task", scoped(sdk_client.poll), _TASKS),
+        Patch(_CLIENT, "BaseClient.cancel_task", scoped(sdk_client.cancel), _TASKS),
+        Patch(_CLIENT, "BaseClient._execute_with_interceptors", before(sdk_client.add_headers), hides=()),
+        Patch(
+            _CLIENT, "BaseClient._execute_stream_with_interceptors", before(sdk_client.add_headers), hides=()
+        ),
+        Patch(
+            _HANDLER, "DefaultRequestHandlerV2._setup_active_task", before(server.trace_executor), hides=()
+        ),
     ],
 )
 
@@ -49,9 +53,9 @@ def uninstall() -> None:
     _is_installed = _has_silenced = server.sends_reports = False
 
 
-@guard.Guard("switching off A2A's older tracing")
+@A2A.guard
 def _silence_older_tracing(telemetry: Any) -> None:
-    """It wakes with any global provider, and shows a failed task as some fifty healthy spans."""
+    """It starts with any global provider, and shows a failed task as some fifty healthy spans."""
     global _has_silenced
     if _is_installed and telemetry.otel_enabled and telemetry.ENABLED_ENV_VAR not in os.environ:
         telemetry.disable_tracing()

@@ -1,109 +1,114 @@
-"""A client's requests. Each task is one delegation, whether it is sent, streamed or polled."""
+"""A client's requests, whatever the client. Each task is one delegation: sent, streamed or polled."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from opentelemetry import propagate
+from ...kit import (
+    INTERRUPTED,
+    Kind,
+    Step,
+    StepScope,
+    Verdict,
+    attr,
+    context,
+    pauses,
+    services,
+    values,
+    verdict_of_exception,
+)
+from . import events, tasks
+from .tasks import A2A
 
-from ...conventions import attributes as attr
-from ...conventions.control_flow import verdict_of_exception
-from ...core import guard
-from ...core.outcomes import INTERRUPTED, Kind, Verdict
-from ...core.steps import Attributes
-from ...runtime import observing, pauses
-from ...runtime.registry import INTEGRATIONS
-from ...runtime.scopes import StepScope, Wrapper, around_async_generator, around_coroutine
-from ...runtime.step import TrackedStep
-from ...runtime.tracker import live
-from ...spans.step import Writes
-from . import events, reports, tasks
 
-_is_tracing = INTEGRATIONS["a2a"].is_tracing
+class Remote(NamedTuple):
+    """The agent at the other end, as its card describes it."""
+
+    name: str
+    description: str | None
+    url: str
+
+    def attributes(self) -> dict[str, Any]:
+        described: dict[str, Any] = {attr.AGENT_DESCRIPTION: self.description or None}
+        try:
+            parts = urlsplit(self.url if "//" in self.url else f"//{self.url}")  # gRPC's has no scheme
+            return described | {attr.SERVER_ADDRESS: parts.hostname, attr.SERVER_PORT: parts.port}
+        except ValueError:
+            return described
 
 
-class Poll(StepScope):
-    """A request that only learns how a task stands. The other requests build on it."""
-
+class _Request(StepScope):
     _task: tasks.Task | None = None
-    _task_id = ""
-    # A framework's steps that already stand for the task. Ours then has no span, and tells them the outcome.
-    _proxies: Sequence[TrackedStep] = ()
 
-    def __init__(self) -> None:
+    def __init__(self, remote: Remote, task_id: str) -> None:
         super().__init__(None)
-        self._answer = events.Answer()
-
-    @guard.Guard("starting a step")
-    def begin(self, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepScope | None:
-        request = args[0] if args else kwargs.get("request")
-        if request is None or not _is_tracing():
-            return None
-        self._client, self._start_ns = client, live.now()
-        self._prepare(request)
-        return self
-
-    def _prepare(self, request: Any) -> None:
-        self._task_id = request.id
-        self._task = self._find_task()
-        self.step = self._task.open_step() if self._task else None
+        self._remote, self._task_id = remote, task_id
+        self._start_ns, self._answer = A2A.now(), events.Answer()
 
     def _find_task(self) -> tasks.Task | None:
-        return tasks.find(self._client._card.name, self._task_id)
+        return tasks.find(self._remote.name, self._task_id)
 
-    def _start(self, more: Attributes, question: str | None = None) -> None:
-        card = self._client._card
-        attributes = {attr.AGENT_DESCRIPTION: card.description or None, **_address(self._client), **more}
+    def _start(
+        self, question: str | None = None, *, detached: bool = False, proxies: list[Step] | None = None
+    ) -> None:
+        """Start a delegation, unless a framework's steps, the `proxies`, stand for the task already."""
+        attributes = self._remote.attributes() | {attr.DETACHED: detached or None}
         pause = pauses.resume(self._pause_key())
         links = pause.links if pause else ()
-        if self._proxies:
-            self._proxies[0].describe(attributes)
-            self._proxies[0].links += links
-            self.step = live.new_step(Kind.PLUMBING, card.name, self._proxies[-1], {}, self._start_ns)
-            self.step.writes, self.step.is_counted = Writes.NEVER, False
-            live.begin(self.step)
+        if proxies:
+            step = proxies[0]
+            step.describe(attributes)
+            step.links += links
         else:
-            self.step = live.start(
-                Kind.DELEGATION, card.name, None, attributes, question, time_ns=self._start_ns, links=links
+            name = self._remote.name
+            step = A2A.start(
+                Kind.DELEGATION, name, None, attributes, question, time_ns=self._start_ns, links=links
             )
-        self._task = tasks.Task(self.step)
+        self.step, self._task = step, tasks.Task(step, proxies or [])
         self._name_task(self._task_id)
 
     def _pause_key(self) -> object:
-        return ("a2a client", self._client._card.name, self._task_id) if self._task_id else None
-
-    def _delegation(self) -> TrackedStep:
-        assert self.step is not None
-        return self._proxies[0] if self._proxies else self.step
+        return ("a2a client", self._remote.name, self._task_id) if self._task_id else None
 
     def _name_task(self, task_id: str) -> None:
         self._task_id = task_id
         if task_id and self.step is not None and self._task is not None:
-            self._delegation().describe({events.TASK_ID: task_id})
-            tasks.remember(self._client._card.name, task_id, self._task)
+            self.step.describe({events.TASK_ID: task_id})
+            tasks.remember(self._remote.name, task_id, self._task)
+
+    def _is_open(self) -> bool:
+        return self.step is not None and self._task is not None and self._task.step is self.step
 
     def _learn(self, verdict: Verdict, event: Any = None) -> None:
         """Apply the table in `tasks`. A delegation that was force-ended gets the outcome as a late result."""
-        if self.step is None or (self.step.verdict is not None and not self.step.verdict.forced):
+        was_forced = self.step is not None and self.step.verdict is not None and self.step.verdict.forced
+        if not (self._is_open() or was_forced):
             task = self._find_task()
             if not (verdict.failed if task is None else task.is_news(verdict)):
                 return
-            self._start({})
-        assert self.step is not None and self._task is not None
+            self._start()
+        step, task = self.step, self._task
+        assert step is not None and task is not None
         try:
             if event is not None:
-                self._task.is_settled = verdict is not INTERRUPTED
-                self._delegation().set_output(self._answer.text)
-                reports.merge(event, self._delegation(), verdict)
+                task.is_settled = verdict is not INTERRUPTED
+                step.set_output(self._answer.text)
+                if services.REPORT in event.metadata:
+                    services.merge_report(str(event.metadata[services.REPORT]), step, verdict)
             if verdict is INTERRUPTED:
-                pauses.note(self._delegation(), self._pause_key())
+                pauses.note(step, self._pause_key())
         finally:
-            for proxy in self._proxies:
-                proxy.report(verdict)
-            self.step.finish_now(verdict)
+            task.end(step, verdict)
+
+
+class Poll(_Request):
+    """A request that only learns how a task stands."""
+
+    def __init__(self, remote: Remote, task_id: str) -> None:
+        super().__init__(remote, task_id)
+        self._task = self._find_task()
+        self.step = self._task.open_step() if self._task else None
 
     def returned(self, value: Any) -> None:
         if (verdict := events.verdict_of(value)) is not None:
@@ -123,17 +128,21 @@ class Cancel(Poll):
         """That a task could not be cancelled says nothing of how it ends."""
 
 
-class _Stream(Poll):
+class Stream(_Request):
+    """A request that reads a task's events."""
+
     # Whether the end of this request ends the delegation.
     _owns = False
+    _is_streamed = True
     # A paused task, if that is the last state that came.
     _paused: Any = None
 
     def yielded(self, item: Any) -> None:
+        if (which := item.WhichOneof("payload")) is not None:
+            self._hear_event(getattr(item, which))
+
+    def _hear_event(self, event: Any) -> None:
         """A final state ends the delegation at once, since a reader need not come back for more."""
-        if (which := item.WhichOneof("payload")) is None:
-            return
-        event = getattr(item, which)
         self._answer.add(event)
         if not self._task_id and not events.is_message(event):
             self._name_task(event.id if events.is_task(event) else event.task_id)
@@ -141,105 +150,77 @@ class _Stream(Poll):
         if hasattr(event, "status"):
             # A stream may begin with the task as a reply found it, still paused, and then go on.
             self._paused = event if verdict is INTERRUPTED and events.is_task(event) else None
-        if verdict is not None and not (event is self._paused and self._is_streamed()):
+        if verdict is not None and not (event is self._paused and self._is_streamed):
             self._learn(verdict, event)
 
     def returned(self, value: Any) -> None:
-        if self._is_owned_and_open():
+        if value is not None:  # a client that does not stream returns its one event
+            self._hear_event(value)
+        if self._owns and self._is_open():
             self._learn(events.NO_FINAL_STATE if self._paused is None else INTERRUPTED, self._paused)
 
     def raised(self, error: BaseException) -> None:
-        if self._is_owned_and_open():
+        if self._owns and self._is_open():
             self._learn(verdict_of_exception(error))
 
-    @guard.Guard("ending a step")
+    @A2A.guard
     def dropped(self) -> None:
-        if self._is_owned_and_open():
-            self._learn(INTERRUPTED)
-
-    def _is_owned_and_open(self) -> bool:
-        return self._owns and self.step is not None and self.step.verdict is None
-
-    def _is_streamed(self) -> bool:
-        return bool(self._client._config.streaming and self._client._card.capabilities.streaming)
+        self.raised(GeneratorExit())
 
 
-class Send(_Stream):
-    def _prepare(self, request: Any) -> None:
-        returns_at_once = self._client._config.polling or request.configuration.return_immediately
-        self._is_polled = returns_at_once and not self._is_streamed()
-        self._task_id, self._owns = request.message.task_id, True
+class Send(Stream):
+    _owns = True
+
+    def __init__(
+        self,
+        remote: Remote,
+        task_id: str,
+        question: str | None,
+        *,
+        is_polled: bool,
+        is_streamed: bool = False,
+    ) -> None:
+        super().__init__(remote, task_id)
+        self._is_polled, self._is_streamed = is_polled, is_streamed
         if (task := self._find_task()) and task.waits_for_poll and (step := task.open_step()):
             self._task, self.step, task.waits_for_poll = task, step, False  # more input for a running task
         else:
-            self._proxies = () if self._is_polled else observing.proxy_steps()
-            self._start(
-                {attr.DETACHED: self._is_polled or None}, events.text_of(request.message.parts) or None
-            )
+            inside = None if is_polled else context.current_step()
+            self._start(question, detached=is_polled, proxies=inside.proxy_steps() if inside else None)
 
-    def yielded(self, item: Any) -> None:
-        super().yielded(item)
-        if self._is_polled and self._is_owned_and_open() and self._task is not None:
+    def _hear_event(self, event: Any) -> None:
+        super()._hear_event(event)
+        if self._is_polled and self._owns and self._is_open() and self._task is not None:
             self._owns = False
             self._task.wait_for_poll()
 
 
-class Subscribe(_Stream):
+class Subscribe(Stream, Poll):
+    """Until its first event, it is only a poll."""
+
     _has_begun = False
 
-    def yielded(self, item: Any) -> None:
+    def _hear_event(self, event: Any) -> None:
         task = self._task
         if not self._has_begun:
             self._has_begun = True
             if task is None or (self.step is None and not task.is_settled):
-                self._start({})
+                self._start()
                 self._owns = True
             elif self.step is not None and task.waits_for_poll:
                 self._owns, task.waits_for_poll = True, False
-        super().yielded(item)
+        super()._hear_event(event)
 
     def raised(self, error: BaseException) -> None:
-        from a2a.utils.errors import UnsupportedOperationError
-
+        # These two say that the agent does not stream, or that the task has just ended, perhaps well.
+        is_refusal = isinstance(error, NotImplementedError) or values.is_class(
+            error, "a2a", "UnsupportedOperationError"
+        )
         if self._has_begun:
             super().raised(error)
-        # These two say that the agent does not stream, or that the task has just ended, perhaps well.
-        elif not isinstance(error, (NotImplementedError, UnsupportedOperationError)):
+        elif not is_refusal:
             Poll.raised(self, error)
 
-
-def streamed(sort: type[_Stream]) -> Wrapper:
-    def wrapper(function: Any, client: Any, args: Any, kwargs: Any) -> Any:
-        request = sort()
-        stream = around_async_generator(request.begin)(function, client, args, kwargs)
-        # The loop closes a dropped stream only later, and its reader may write the answer before that.
-        weakref.finalize(stream, request.dropped).atexit = False
-        return stream
-
-    return wrapper
-
-
-def awaited(sort: type[Poll]) -> Wrapper:
-    return around_coroutine(lambda *call: sort().begin(*call))
-
-
-def send_context(_client: Any, _args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    from a2a.client import ClientCallContext
-
-    fields: dict[str, str] = {}
-    if _is_tracing():
-        with guard.Guard("the propagator", guard.foreign_error):
-            propagate.inject(fields)
-    if fields:
-        context = kwargs["context"] or ClientCallContext()
-        headers = {k: v for k, v in (context.service_parameters or {}).items() if k.lower() not in fields}
-        kwargs["context"] = context.model_copy(update={"service_parameters": headers | fields})
-
-
-def _address(client: Any) -> Attributes:
-    try:
-        url = (client._interface or client._card.supported_interfaces[0]).url
-        parts = urlsplit(url if "//" in url else f"//{url}")  # gRPC's has no scheme
-        return {attr.SERVER_ADDRESS: parts.hostname, attr.SERVER_PORT: parts.port}
-    except (IndexError, ValueError):
-        return {}
+    def dropped(self) -> None:
+        if self._has_begun:
+            super().dropped()

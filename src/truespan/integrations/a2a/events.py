@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ...core.outcomes import INTERRUPTED, SUCCESS, Outcome, Verdict, verdict_for
+from ...kit import INTERRUPTED, SUCCESS, Outcome, Verdict, failure
 
 TASK_ID = "a2a.task.id"
 NO_FINAL_STATE = Verdict(Outcome.UNKNOWN, "the task was left with no final state")
@@ -38,7 +38,7 @@ def verdict_of(event: Any) -> Verdict | None:
     if status.state not in _FAILURES:
         return _NO_FAILURES.get(status.state)
     outcome, reason, error_type = _FAILURES[status.state]
-    return verdict_for(outcome, text_of(status.message.parts) or reason, error_type)
+    return failure(text_of(status.message.parts) or reason, error_type)._replace(outcome=outcome)
 
 
 def text_of(parts: Iterable[Any]) -> str:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import wrapt
 
-from ...conventions.control_flow import verdict_of_exception
-from ...core import guard
-from ...core.outcomes import Kind, Outcome, Verdict
-from ...runtime import pauses
-from ...runtime.identity import run_attributes
-from ...runtime.registry import INTEGRATIONS
-from ...runtime.scopes import StepScope
-from ...runtime.step import TrackedStep
-from ...runtime.tracker import live
-from ...turn.turn import Turn
-from ...turn.watching import watch
-from . import events, reports
+from ...kit import (
+    Kind,
+    Outcome,
+    Step,
+    StepScope,
+    Verdict,
+    pauses,
+    run_attributes,
+    services,
+    verdict_of_exception,
+)
+from . import events
+from .tasks import A2A
 
 # Set by `truespan.a2a.send_reports()`.
 sends_reports = False
@@ -54,15 +56,15 @@ class _Queue(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 
 class _Run(StepScope):
-    step: TrackedStep
+    step: Step
     _verdict: Verdict | None = None
 
-    def __init__(self, step: TrackedStep, turn: Turn) -> None:
+    def __init__(self, step: Step, turn: services.Turn) -> None:
         super().__init__(step)
         self._turn = turn
         self._answer = events.Answer()
 
-    @guard.Guard("reading an A2A event")
+    @A2A.guard
     def sends(self, event: Any) -> Any:
         """Hear an event. Returns the one to send in its place, if any."""
         if self._is_settled() or not hasattr(event, "DESCRIPTOR"):  # the server drops or refuses it
@@ -71,7 +73,11 @@ class _Run(StepScope):
         verdict = events.verdict_of(event)
         if verdict is not None or hasattr(event, "status"):
             self._verdict = verdict
-        return verdict and sends_reports and reports.with_report(event, self._turn.steps, verdict)
+        if verdict is None or not sends_reports:
+            return None
+        with_report = copy.deepcopy(event)
+        with_report.metadata[services.REPORT] = services.report_of(self._turn, verdict)
+        return with_report
 
     def returned(self, value: Any) -> None:
         self.step.set_output(self._answer.text)
@@ -90,23 +96,23 @@ class _Run(StepScope):
         return self._verdict is not None and self._verdict.outcome is not Outcome.INTERRUPTED
 
 
-@guard.Guard("joining a caller's trace")
+@A2A.guard
 def _watch(context: Any) -> Any:
-    if not (sends_reports or INTEGRATIONS["a2a"].is_tracing()):
+    if not (sends_reports or A2A.is_tracing()):
         return None
     state = context.call_context.state
     grpc = state.get("grpc_context")
-    return watch(carrier=state.get("headers") or (grpc and grpc.invocation_metadata()) or {})
+    return services.watch(carrier=state.get("headers") or (grpc and grpc.invocation_metadata()) or {})
 
 
-@guard.Guard("starting a step")
-def _begin(card: Any, context: Any, turn: Turn) -> _Run:
+@A2A.guard
+def _begin(card: Any, context: Any, turn: services.Turn) -> _Run:
     attributes = {**run_attributes(context.context_id), events.TASK_ID: context.task_id}
     question = context.get_user_input() or None
     # Only the link: the failures before a pause were in that pause's report.
     pause = pauses.resume(_pause_key(context.task_id))
     links = pause.links if pause else ()
-    return _Run(live.start(Kind.RUN, card.name, None, attributes, question, links=links), turn)
+    return _Run(A2A.start(Kind.RUN, card.name, None, attributes, question, links=links), turn)
 
 
 def _pause_key(task_id: object) -> object:

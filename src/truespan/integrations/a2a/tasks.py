@@ -11,13 +11,11 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from typing import Any
 
-from ...conventions import attributes as attr
-from ...core import timer
-from ...core.outcomes import AGENTS, UNKNOWN, Verdict
-from ...core.steps import Step
-from ...runtime import ambient
-from ...runtime.step import TrackedStep
+from ...kit import INTEGRATIONS, UNKNOWN, Step, Verdict, attr, call_weakly, context
+
+A2A = INTEGRATIONS["a2a"]
 
 _REMEMBERED = 10_000
 # A delegation that waits for a poll ends with its run, or after about this long with no poll.
@@ -45,19 +43,21 @@ class Task:
     waits_for_poll = False
     _ending: tuple[object, object] | None = None
     _was_polled = False
-    _run: TrackedStep | None = None
+    _run: Step | None = None
 
-    def __init__(self, step: TrackedStep) -> None:
-        self.step: TrackedStep | None = step
+    def __init__(self, step: Step, proxies: list[Step]) -> None:
+        self.step: Step | None = step
+        # A framework's steps that stand for the task. They end with their own spans.
+        self._proxies = proxies
         step.listeners += (self,)
 
-    def open_step(self) -> TrackedStep | None:
+    def open_step(self) -> Step | None:
         """The delegation, for a request to go on with. Another turn needs a delegation of its own."""
         step = self.step
         if step is None or step.verdict is not None:
             return None
         if self.waits_for_poll:
-            if any(each.is_watching and each not in step.watchers for each in ambient.watchers.get()):
+            if context.is_in_another_turn(step):
                 self._stop_waiting()
                 return None
             self._was_polled = True
@@ -67,6 +67,13 @@ class Task:
                 step.describe({attr.DETACHED: False})
         return step
 
+    def end(self, step: Step, verdict: Verdict) -> None:
+        if not self._proxies:
+            return step.finish_now(verdict)
+        for proxy in self._proxies:
+            proxy.report(verdict)
+        self._forget_step(verdict)
+
     def is_news(self, verdict: Verdict) -> bool:
         return not self.is_settled and self._ending != (verdict.outcome, verdict.error_type)
 
@@ -74,30 +81,33 @@ class Task:
         self.waits_for_poll = True
         run, above = None, self.step and self.step.holder
         while above is not None:
-            run, above = above if above.kind in AGENTS else run, above.holder
+            run, above = above if above.agent() is above else run, above.holder
         if run is not None and self._run is None:
             self._run = run
             run.listeners += (self,)
-        timer.call_weakly(_IDLE_SECONDS, self._check_idle)
+        call_weakly(_IDLE_SECONDS, self._check_idle)
 
-    def started(self, step: Step) -> None:
+    def started(self, step: Any) -> None:
         pass
 
-    def ended(self, step: Step) -> None:
-        if step is self.step and step.verdict is not None:
-            self.step, self._ending = None, (step.verdict.outcome, step.verdict.error_type)
-            if (run := self._run) is not None:
-                run.listeners, self._run = tuple(each for each in run.listeners if each is not self), None
+    def ended(self, step: Any) -> None:
+        if step is self.step:
+            self._forget_step(step.verdict)
         else:
             self._stop_waiting()
 
-    def late(self, step: Step, verdict: Verdict, time_ns: int) -> None:
+    def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
         pass
+
+    def _forget_step(self, verdict: Verdict) -> None:
+        self.step, self._proxies, self._ending = None, [], (verdict.outcome, verdict.error_type)
+        if (run := self._run) is not None:
+            run.listeners, self._run = tuple(each for each in run.listeners if each is not self), None
 
     def _check_idle(self) -> None:
         if self._was_polled:
             self._was_polled = False
-            timer.call_weakly(_IDLE_SECONDS, self._check_idle)
+            call_weakly(_IDLE_SECONDS, self._check_idle)
         else:
             self._stop_waiting()
 

@@ -1,4 +1,4 @@
-"""CrewAI. Its events come with no way to make a step current, and none comes for a cancellation.
+"""CrewAI. Its events cannot make a step current, and it emits none for a cancellation.
 
 So each step wraps a call, and the events, read as they are emitted, say what the call's result hides.
 """
@@ -8,25 +8,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...runtime.patching import Patch, PatchSet, after, around, before
-from ...runtime.scopes import scoped
+from ...kit import Kind, Patch, after, around, before, scoped
 from . import agents, calls, models, peers, tools
+from .calls import CREW
 
-_AGENT, _FLOW = "crewai.agent.core", "crewai.flow.runtime"
+_AGENT, _FLOW, _TOOL = "crewai.agent.core", "crewai.flow.runtime", "crewai.tools.base_tool"
 _EXECUTOR, _PLANNED = "crewai.agents.agent_executor", "crewai.agents.step_executor"
+_PEER = "openinference.instrumentation.crewai"
+_TOOLS = (Kind.TOOL,)
 
 
-def _peer_leaves(uninstrument: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-    """OpenInference puts back the methods that it found, which would drop a later wrapper of ours."""
-    _PATCHES.undo()
+def _keeping_ours_outermost(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    PATCHES.undo()
     try:
-        return uninstrument(*args, **kwargs)
+        return function(*args, **kwargs)
     finally:
-        _PATCHES.apply()
+        PATCHES.apply()
 
 
-_PATCHES: PatchSet = PatchSet(
-    "crewai",
+PATCHES: Any = CREW.patches(
     [
         # The bus calls its handlers later, on other threads: too late for the notice.
         Patch("crewai.events.event_bus", "CrewAIEventsBus.emit", before(calls.emitting)),
@@ -35,8 +35,8 @@ _PATCHES: PatchSet = PatchSet(
         Patch("crewai.crew", "Crew.akickoff", scoped(agents.crew)),
         Patch(_FLOW, "Flow.kickoff", peers.shared(agents.flow)),
         Patch(_FLOW, "Flow.kickoff_async", peers.shared(agents.flow)),
-        Patch(_FLOW, "Flow.resume_async", scoped(agents.resumed_flow)),
-        Patch(_FLOW, "Flow._execute_method", peers.shared(agents.flow_method)),
+        Patch(_FLOW, "Flow.resume_async", scoped(agents.resumed_flow), hides=()),
+        Patch(_FLOW, "Flow._execute_method", peers.shared(agents.flow_method), hides=()),
         # A task includes its guardrails. A coworker's work does not go through these two.
         Patch("crewai.task", "Task._execute_core", peers.shared(agents.task)),
         Patch("crewai.task", "Task._aexecute_core", scoped(agents.task)),
@@ -47,33 +47,43 @@ _PATCHES: PatchSet = PatchSet(
         # No event says that an answer was forced.
         Patch(_EXECUTOR, "handle_max_iterations_exceeded", after(agents.answer_forced)),
         # These block until a person answers.
-        Patch(_EXECUTOR, "AgentExecutor._handle_human_feedback", scoped(calls.waiting)),
-        Patch(_EXECUTOR, "AgentExecutor._ahandle_human_feedback", scoped(calls.waiting)),
-        Patch(_FLOW, "Flow._run_human_feedback_step", scoped(calls.waiting)),
-        Patch(_FLOW, "Flow.ask", scoped(calls.waiting)),
-        # A call that cannot be parsed has no start event.
-        Patch(_EXECUTOR, "AgentExecutor._execute_single_native_tool_call", scoped(tools.native_call)),
-        Patch(_PLANNED, "execute_single_native_tool_call", scoped(tools.native_call)),
-        Patch(_EXECUTOR, "execute_tool_and_check_finality", scoped(tools.text_call)),
-        Patch(_PLANNED, "execute_tool_and_check_finality", scoped(tools.text_call)),
+        Patch(_EXECUTOR, "AgentExecutor._handle_human_feedback", scoped(calls.waiting), hides=()),
+        Patch(_EXECUTOR, "AgentExecutor._ahandle_human_feedback", scoped(calls.waiting), hides=()),
+        Patch(_FLOW, "Flow._run_human_feedback_step", scoped(calls.waiting), hides=()),
+        Patch(_FLOW, "Flow.ask", scoped(calls.waiting), hides=()),
+        # A call that cannot be parsed has no start event, and no hook sees it.
+        Patch(_EXECUTOR, "AgentExecutor._execute_single_native_tool_call", scoped(tools.native_call), _TOOLS),
+        Patch(_PLANNED, "execute_single_native_tool_call", scoped(tools.native_call), _TOOLS),
+        Patch(_EXECUTOR, "execute_tool_and_check_finality", scoped(tools.text_call), _TOOLS),
+        Patch(_PLANNED, "execute_tool_and_check_finality", scoped(tools.text_call), _TOOLS),
+        # A direct call emits no event.
+        Patch(_TOOL, "BaseTool.run", peers.shared(tools.direct_call), hides=()),
+        Patch(_TOOL, "Tool.run", peers.shared(tools.direct_call), hides=()),
         # No event tells a delegation from one that the cache answers.
         Patch(
             "crewai.tools.agent_tools.base_agent_tools",
             "BaseAgentTool._execute",
             before(tools.seeking_coworker),
+            hides=(),
         ),
         # Only these see a tool's result before it is turned into text.
-        Patch(_EXECUTOR, "detect_tool_failure", after(tools.result_checked)),
-        Patch("crewai.utilities.agent_utils", "detect_tool_failure", after(tools.result_checked)),
-        Patch("crewai.tools.tool_usage", "detect_tool_failure", after(tools.result_checked)),
+        Patch(_EXECUTOR, "detect_tool_failure", after(tools.result_checked), hides=()),
+        Patch("crewai.utilities.agent_utils", "detect_tool_failure", after(tools.result_checked), hides=()),
+        Patch("crewai.tools.tool_usage", "detect_tool_failure", after(tools.result_checked), hides=()),
         # Every model class calls through these, also one that emits no events.
         Patch("crewai.llms.base_llm", "run_with_rate_limit_retry", around(models.attempts)),
         Patch("crewai.llms.base_llm", "arun_with_rate_limit_retry", around(models.async_attempts)),
-        *peers.PATCHES,
+        # OpenInference wraps some of the same methods, and a flow's in this subclass. See `peers`.
+        Patch("crewai.flow.flow", "Flow.kickoff", peers.shared(agents.flow), hides=()),
+        Patch("crewai.flow.flow", "Flow.kickoff_async", peers.shared(agents.flow), hides=()),
+        Patch("crewai.flow.flow", "Flow._execute_method", peers.shared(agents.flow_method), hides=()),
+        Patch(_PEER, "CrewAIInstrumentor._instrument", around(_keeping_ours_outermost), hides=()),
+        Patch(_PEER, "CrewAIInstrumentor._uninstrument", around(_keeping_ours_outermost), hides=()),
         Patch(
-            "openinference.instrumentation.crewai", "CrewAIInstrumentor._uninstrument", around(_peer_leaves)
+            f"{_PEER}._event_assembler", "CrewAIEventAssembler.start_span", peers.unless_repeated, hides=()
         ),
+        Patch(f"{_PEER}._event_assembler", "CrewAIEventAssembler.end_span", peers.unless_repeated, hides=()),
     ],
 )
 
-install, uninstall = _PATCHES.apply, _PATCHES.undo
+install, uninstall = PATCHES.apply, PATCHES.undo

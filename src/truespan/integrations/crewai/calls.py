@@ -6,60 +6,44 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from ...core.values import field
-from ...runtime import ambient
-from ...runtime.coexistence import peer_among
-from ...runtime.registry import INTEGRATIONS
-from ...runtime.scopes import StepScope
-from ...runtime.step import TrackedStep
+from ...kit import INTEGRATIONS, Step, StepScope, values
+
+CREW = INTEGRATIONS["crewai"]
+PEER = "openinference.instrumentation.crewai"
+
+# CrewAI gives its threads a copy of the context, so each run sees its own call here.
+current: ContextVar[Call | None] = ContextVar("truespan-crewai", default=None)
 
 
 class Call(StepScope):
-    step: TrackedStep
+    variable = current
 
-    def __init__(self, step: TrackedStep, subject: object) -> None:
+    def __init__(self, step: Step | None, subject: object) -> None:
         super().__init__(step)
         # The crew, flow, agent, model or tool that is called.
         self.subject = subject
         self.outer = current.get()
 
     def hear(self, event: Any) -> None:
-        """An event was emitted directly inside this call."""
-
-    def resume(self) -> None:
-        super().resume()
-        self._current_token = current.set(self)
-
-    def suspend(self) -> None:
-        ambient.restore(self._current_token)
-        del self._current_token
-        super().suspend()
+        """Read an event that was emitted directly inside this call."""
 
     def end(self, value: object, error: BaseException | None) -> None:
         super().end(value, error)
-        self.outer = None
-
-
-# CrewAI gives its threads a copy of the context, so this follows each run alone.
-current: ContextVar[Call | None] = ContextVar("truespan-crewai", default=None)
-
-
-def is_tracing() -> bool:
-    return INTEGRATIONS["crewai"].is_tracing()
+        self.subject = self.outer = None
 
 
 def is_new(subject: object) -> bool:
     """Whether a call is a step. One entry point often calls another, and an agent's retry calls itself."""
     call = current.get()
-    return is_tracing() and (call is None or call.subject is not subject or call.step.verdict is not None)
+    return CREW.is_tracing() and (call is None or call.subject is not subject)
 
 
 def peer_is_on() -> bool:
-    """Whether OpenInference wraps CrewAI's calls, and writes to our provider."""
-    package = sys.modules.get("openinference.instrumentation.crewai")
-    instrumentor = field(field(package, "CrewAIInstrumentor"), "_instance")
-    is_wrapping = field(instrumentor, "_original_crew_kickoff") is not None
-    return is_wrapping and peer_among([instrumentor], "crewai") is not None
+    """Whether OpenInference wraps CrewAI's calls, and writes to our provider. Its listener wraps none."""
+    instrumentor = values.field(values.field(sys.modules.get(PEER), "CrewAIInstrumentor"), "_instance")
+    return (
+        instrumentor is not None and values.field(instrumentor, "_event_listener") is None and CREW.has_peer()
+    )
 
 
 def argument(args: tuple[Any, ...], kwargs: dict[str, Any], name: str, position: int = 0) -> Any:
@@ -72,7 +56,7 @@ def emitting(_: object, args: Any, kwargs: Any) -> None:
 
 
 class _Waiting(StepScope):
-    def __init__(self, waiter: TrackedStep) -> None:
+    def __init__(self, waiter: Step) -> None:
         super().__init__(None)
         self._waiter = waiter
         waiter.waits_for_person = True
@@ -83,4 +67,4 @@ class _Waiting(StepScope):
 
 def waiting(*_: object) -> StepScope | None:
     call = current.get()
-    return None if call is None else _Waiting(call.step)
+    return None if call is None or call.step is None else _Waiting(call.step)

@@ -5,14 +5,19 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ...conventions import attributes as attr
-from ...conventions.control_flow import verdict_of_exception
-from ...core.outcomes import UNKNOWN, Kind, Verdict, failure
-from ...core.results import TOOL_ERROR, verdict_of_result
-from ...core.values import field, is_a
-from ...runtime.tracker import live
-from ...spans.step import Writes
-from .calls import Call, argument, current, is_tracing, peer_is_on
+from ...kit import (
+    UNKNOWN,
+    Kind,
+    Step,
+    Verdict,
+    attr,
+    error_types,
+    failure,
+    values,
+    verdict_of_exception,
+    verdict_of_result,
+)
+from .calls import CREW, Call, argument, current, peer_is_on
 
 # The keys of what the delegation tools say when they fail, in CrewAI's translation table.
 _SENTENCES = ("agent_tool_unexisting_coworker", "agent_tool_execution_error")
@@ -21,12 +26,12 @@ _NO_RESULT = object()
 
 
 class ToolCall(Call):
+    step: Step
     failure: Verdict | None = None
-    _result: object = _NO_RESULT
-    _has_sought_coworker = False
+    result: object = _NO_RESULT
+    has_sought_coworker = False
 
-    def __init__(self, name: str, arguments: object, call_id: object, tools: Any, writes: Writes) -> None:
-        from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
+    def __init__(self, name: str, arguments: object, call_id: object, tools: Any, beside: bool) -> None:
         from crewai.utilities.string_utils import sanitize_tool_name
 
         name = sanitize_tool_name(name)
@@ -35,10 +40,10 @@ class ToolCall(Call):
         attributes = {
             attr.CALL_ID: call_id,
             attr.TOOL_TYPE: "function",
-            attr.TOOL_DESCRIPTION: field(tool, "description"),
+            attr.TOOL_DESCRIPTION: values.field(tool, "description"),
         }
-        super().__init__(live.start(Kind.TOOL, name, None, attributes, arguments, writes=writes), tool)
-        self.is_delegation = is_a(tool, BaseAgentTool)
+        super().__init__(CREW.start(Kind.TOOL, name, None, attributes, arguments, beside=beside), tool)
+        self.is_delegation = values.is_class(tool, "crewai", "BaseAgentTool")
         if self.is_delegation and (target := _coworker(tool, arguments)):
             self.step.hands_to(target, attr.RETURN_TO_CALLER)
 
@@ -46,48 +51,56 @@ class ToolCall(Call):
         if event.type == "tool_usage_started":  # a call in text is tried three times
             self.failure = None
         elif event.type == "tool_usage_error":
-            is_raised = is_a(event.error, BaseException)
-            self.failure = (
-                verdict_of_exception(event.error) if is_raised else failure(event.error, TOOL_ERROR)
-            )
+            is_raised = values.is_a(event.error, BaseException)
+            self.failure = verdict_of_exception(event.error) if is_raised else _failure(event.error)
         elif event.type in ("tool_usage_finished", "tool_failure_detected"):
             self.note(event.failure)
         elif event.type == "hook_dispatched" and (event.interception_point, event.outcome) == _BLOCKED:
-            self.failure = failure(f"blocked by a hook: {event.abort_reason}", TOOL_ERROR)
+            self.failure = _failure(f"blocked by a hook: {event.abort_reason}")
 
     def note(self, found: Any) -> None:
         """Take a `ToolFailure`, unless a fuller account came first."""
         if found is not None and self.failure is None:
-            self.failure = failure(found.message, TOOL_ERROR)
+            self.failure = _failure(found.message)
 
     def returned(self, value: Any) -> None:
-        self.note(field(value, "tool_failure"))
-        text, has_run = field(value, "result"), self._result is not _NO_RESULT
-        self.step.set_output(text)
-        if self.failure is None and has_run and self.is_delegation and self._reached_nobody():
-            self.failure = failure(self._result, TOOL_ERROR)
-        if has_run:
-            self.step.finish(verdict_of_result(self.step.name, self._result, self.failure))
-        else:  # CrewAI skips a call in text that repeats the one before
-            self.step.finish(self.failure or UNKNOWN)
+        self.note(values.field(value, "tool_failure"))
+        self.step.set_output(values.field(value, "result"))
+        if self.result is _NO_RESULT:  # CrewAI skips a call in text that repeats the one before
+            return self.step.finish(self.failure or UNKNOWN)
+        if self.failure is None and self.is_delegation and self._reached_nobody():
+            self.failure = _failure(self.result)
+        self.step.finish(verdict_of_result(self.step.name, self.result, self.failure))
 
     def raised(self, error: BaseException) -> None:
         """Under `tool_failure_policy="raise"`, the exception only repeats the failure."""
-        self.step.finish((self.failure if is_a(error, Exception) else None) or verdict_of_exception(error))
+        earlier = self.failure if values.is_a(error, Exception) else None
+        self.step.finish(earlier or verdict_of_exception(error))
 
     def end(self, value: object, error: BaseException | None) -> None:
         super().end(value, error)
-        self.failure = self._result = None
+        self.failure = self.result = None
 
     def _reached_nobody(self) -> bool:
         from crewai.utilities.i18n import I18N_DEFAULT
 
-        if self._has_sought_coworker:
+        if self.has_sought_coworker:
             return not self.step.has_delegated
         # The cache keeps a failure's sentence as it does an answer.
-        return str(self._result).startswith(
+        return str(self.result).startswith(
             tuple(I18N_DEFAULT.errors(k).partition("{")[0] for k in _SENTENCES)
         )
+
+
+class _DirectCall(ToolCall):
+    def returned(self, value: Any) -> None:
+        self.result = value
+        self.note(value if values.is_class(value, "crewai", "ToolFailure") else None)
+        super().returned({"result": value})
+
+
+def _failure(reason: object) -> Verdict:
+    return failure(reason, error_types.TOOL_ERROR)
 
 
 def _coworker(tool: Any, arguments: Any) -> str | None:
@@ -104,26 +117,33 @@ def _coworker(tool: Any, arguments: Any) -> str | None:
 def native_call(executor: Any, args: Any, kwargs: Any) -> Call | None:
     from crewai.utilities.agent_utils import extract_tool_call_info
 
-    if not is_tracing() or not (info := extract_tool_call_info(argument(args, kwargs, "tool_call"))):
+    if not CREW.is_tracing() or not (info := extract_tool_call_info(argument(args, kwargs, "tool_call"))):
         return None
     call_id, name, arguments = info
     tools = kwargs.get("original_tools") if executor is None else executor.original_tools
-    return ToolCall(name, arguments, call_id, tools, Writes.IF_NONE_CAME if peer_is_on() else Writes.ALWAYS)
+    return ToolCall(name, arguments, call_id, tools, peer_is_on())
 
 
 def text_call(_: Any, args: Any, kwargs: Any) -> Call | None:
-    if not is_tracing():
+    if not CREW.is_tracing():
         return None
     action, tools = argument(args, kwargs, "agent_action"), argument(args, kwargs, "tools", 1)
-    return ToolCall(action.tool, action.tool_input, None, tools, Writes.ALWAYS)
+    return ToolCall(action.tool, action.tool_input, None, tools, beside=False)
+
+
+def direct_call(tool: Any, args: Any, kwargs: Any, beside: bool = False) -> Call | None:
+    """A tool's `run` is a step unless it is part of a tool call already."""
+    if not CREW.is_tracing() or isinstance(current.get(), ToolCall):
+        return None
+    return _DirectCall(tool.name, kwargs or list(args), None, [tool], beside)
 
 
 def seeking_coworker(*_: object) -> None:
     if isinstance(call := current.get(), ToolCall):
-        call._has_sought_coworker = True
+        call.has_sought_coworker = True
 
 
 def result_checked(found: Any, _: object, args: Any, _kwargs: object) -> None:
     if isinstance(call := current.get(), ToolCall):
-        call._result = args[0]
+        call.result = args[0]
         call.note(found)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from opentelemetry import context as otel_context
+from ...kit import INTEGRATIONS, Step, StepScope, context, values
 
-from ...runtime import ambient
-from ...runtime.scopes import StepScope
-from ...runtime.step import TrackedStep
+LLAMA = INTEGRATIONS["llama_index"]
 
 
 class Call(StepScope):
     span_id: object = None
     _attached: object = None
 
-    def inside(self) -> TrackedStep | None:
+    def inside(self) -> Step | None:
         """The step that is current while the call runs."""
         return self.step
 
@@ -23,10 +21,10 @@ class Call(StepScope):
         self.span_id = span_id
         open_calls[span_id] = self
         if (step := self.inside()) is not None:
-            self._attached = otel_context.attach(ambient.context_inside(step))
+            self._attached = context.enter(step)
 
     def hear(self, name: str, event: Any) -> None:
-        """The dispatcher has an event for this span. `name` is its class's."""
+        """Read an event of this span. `name` is its class's."""
 
     def leave(self) -> None:
         open_calls.pop(self.span_id, None)
@@ -35,14 +33,13 @@ class Call(StepScope):
     def detach(self) -> None:
         attached, self._attached = self._attached, None
         if attached is not None:
-            ambient.restore(attached)
+            context.restore(attached)
 
 
-def classes_of(value: object) -> set[str]:
-    """The names of LlamaIndex's own classes that a value is of. Many are slow to import."""
-    return {cls.__name__ for cls in type(value).__mro__ if cls.__module__.startswith(_PACKAGES)}
+def is_of(value: object, name: str) -> bool:
+    """Whether a value is of this class of LlamaIndex's. Many are slow to import."""
+    return values.is_class(value, "llama_index", name) or values.is_class(value, "workflows", name)
 
 
-_PACKAGES = ("llama_index.", "workflows.")
 # By the dispatcher's span id.
 open_calls: dict[object, Call] = {}

@@ -10,36 +10,42 @@ from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Any
 
-from ...conventions import attributes as attr
-from ...conventions.control_flow import verdict_of_exception
-from ...core import settings
-from ...core.answers import BUDGET_EXHAUSTED
-from ...core.outcomes import INTERRUPTED, SUCCESS, UNEXPLAINED, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.results import TOOL_ERROR, verdict_of_result
-from ...core.values import field, is_a
-from ...runtime import ambient, pauses
-from ...runtime.identity import run_attributes
-from ...runtime.step import TrackedStep
-from ...runtime.tracker import live
-from ...spans.step import Writes
-from .calls import Call, classes_of
+from ...kit import (
+    INTERRUPTED,
+    SUCCESS,
+    Kind,
+    Outcome,
+    Step,
+    Verdict,
+    attr,
+    cancelled,
+    context,
+    error_types,
+    failure,
+    pauses,
+    run_attributes,
+    values,
+    verdict_of_exception,
+    verdict_of_result,
+)
+from .calls import LLAMA, Call, is_of
 
 _DEFAULT_NAME = "Agent"
 
 
 class Run(Call):
-    step: TrackedStep
+    step: Step
 
-    def __init__(self, workflow: Any, arguments: Any, writes: Writes) -> None:
+    def __init__(self, workflow: Any, arguments: Any, beside: bool) -> None:
         from llama_index.core.instrumentation.dispatcher import active_instrument_tags
 
-        classes, start = classes_of(workflow), arguments.get("start_event")
+        start = arguments.get("start_event")
         # Empty for a workflow that the user wrote.
         self.agents: dict[str, Any] = {}
         name = type(workflow).__name__
-        if "AgentWorkflow" in classes:
+        if is_of(workflow, "AgentWorkflow"):
             self.agents, name = workflow.agents, workflow.root_agent
-        elif "BaseWorkflowAgent" in classes:
+        elif is_of(workflow, "BaseWorkflowAgent"):
             self.agents, name = {workflow.name: workflow}, workflow.name
         # The names of the tools and nodes that wait for a person, by call id or name.
         self.waiting: dict[str, str] = {}
@@ -47,7 +53,7 @@ class Run(Call):
 
         tags = active_instrument_tags.get()
         attributes = run_attributes(tags.get("session_id"), tags.get("user_id"), metadata=tags)
-        attributes[attr.AGENT_DESCRIPTION] = field(self.agents.get(name), "description")
+        attributes[attr.AGENT_DESCRIPTION] = values.field(self.agents.get(name), "description")
         given = None
         if start is not None:
             given = _text(start.get("user_msg")) if self.agents else vars(start) | dict(start.items())
@@ -59,7 +65,9 @@ class Run(Call):
             else pauses.resume(_pause_key(name, _waiting_in(arguments["init_state"])))
         )
         super().__init__(
-            live.start(None, name, None, attributes, given, writes=writes, links=pause.links if pause else ())
+            LLAMA.start(
+                None, name, None, attributes, given, beside=beside, links=pause.links if pause else ()
+            )
         )
         self.step.is_loop = bool(self.agents)
         # The step of the agent whose turn it is.
@@ -67,14 +75,13 @@ class Run(Call):
         if pause:
             pause.carry_into(self.step)
 
-    def begin_step(self, name: str, arguments: Any, writes: Writes) -> WorkflowStep:
+    def begin_step(self, name: str, arguments: Any, beside: bool) -> WorkflowStep:
         event = arguments.get("ev")
         if not self.agents:
-            writes = writes if settings.current.node_spans else Writes.IF_FAILED
             self.waiting.pop("", None)
-            return WorkflowStep(self, live.start(Kind.NODE, name, self.step, writes=writes), name)
+            return WorkflowStep(self, LLAMA.start(Kind.NODE, name, self.step, beside=beside), name)
         if name == "call_tool":
-            return ToolCall(self, event, writes)
+            return ToolCall(self, event, beside)
         if name == "run_agent_step" and event.current_agent_name != self.acting:
             self._hand_off(event.current_agent_name)
         # Only to give a structured output does this step call a model after the answer.
@@ -84,9 +91,9 @@ class Run(Call):
     def _hand_off(self, name: str) -> None:
         if self.agent is not self.step:
             self.agent.finish(SUCCESS)
-        attributes = {attr.AGENT_DESCRIPTION: field(self.agents.get(name), "description")}
+        attributes = {attr.AGENT_DESCRIPTION: values.field(self.agents.get(name), "description")}
         self.acting = name
-        self.agent = live.start(Kind.DELEGATION, name, self.step, attributes, self.step.input)
+        self.agent = LLAMA.start(Kind.DELEGATION, name, self.step, attributes, self.step.input)
         self.agent.is_loop, self.agent.task = True, None  # it takes over the whole conversation
 
     def returned(self, stop: Any) -> None:
@@ -94,7 +101,7 @@ class Run(Call):
             return self.raised(sys.exc_info()[1] or GeneratorExit())
         result = stop.result
         for step in {self.step, self.agent}:
-            step.set_output(_text(result.response) if "AgentOutput" in classes_of(result) else result)
+            step.set_output(_text(result.response) if is_of(result, "AgentOutput") else result)
         self._finish(SUCCESS)
 
     def raised(self, error: BaseException) -> None:
@@ -104,8 +111,8 @@ class Run(Call):
             key = _pause_key(self.step.name, self.waiting) if self.agents else None
             pauses.note(self.step, key, self.waiting.values())
             verdict = INTERRUPTED
-        elif "WorkflowRuntimeError" in classes_of(error) and str(error).startswith("Max iterations of"):
-            verdict = failure(error, BUDGET_EXHAUSTED)
+        elif is_of(error, "WorkflowRuntimeError") and str(error).startswith("Max iterations of"):
+            verdict = failure(error, error_types.BUDGET_EXHAUSTED)
         self._finish(verdict)
 
     def _finish(self, verdict: Verdict) -> None:
@@ -121,13 +128,13 @@ class WorkflowStep(Call):
 
     stopped: Verdict | None = None
 
-    def __init__(self, run: Run, step: TrackedStep | None, key: str, is_after_answer: bool = False) -> None:
+    def __init__(self, run: Run, step: Step | None, key: str, is_after_answer: bool = False) -> None:
         super().__init__(step)
         self.run, self.key, self.is_after_answer = run, key, is_after_answer
         run.waiting.pop(key, None)
         run.step.waits_for_person = bool(run.waiting)
 
-    def inside(self) -> TrackedStep:
+    def inside(self) -> Step:
         return self.step or self.run.agent
 
     def enter(self, span_id: object) -> None:
@@ -135,12 +142,12 @@ class WorkflowStep(Call):
         self._current_token = current.set(self)
 
     def leave(self) -> None:
-        ambient.restore(self._current_token)
+        context.restore(self._current_token)
         super().leave()
 
     def hear(self, name: str, event: Any) -> None:
         if name == "SpanCancelledEvent":
-            self.stopped = verdict_for(Outcome.CANCELLED, UNEXPLAINED, "asyncio.exceptions.CancelledError")
+            self.stopped = cancelled()
 
     def returned(self, result: Any) -> None:
         if self.step is None:
@@ -151,8 +158,8 @@ class WorkflowStep(Call):
             return self.step.finish(self.stopped)
         self.completed(self.step, result)
 
-    def completed(self, step: TrackedStep, event: Any) -> None:
-        if "InputRequiredEvent" in classes_of(event):
+    def completed(self, step: Step, event: Any) -> None:
+        if is_of(event, "InputRequiredEvent"):
             self._wait("")  # whichever step runs next ends this wait
         step.finish(SUCCESS)
 
@@ -162,32 +169,32 @@ class WorkflowStep(Call):
 
 
 class ToolCall(WorkflowStep):
-    def __init__(self, run: Run, call: Any, writes: Writes) -> None:
-        tools = field(run.agents.get(run.acting), "tools") or ()
-        described = (field(tool, "metadata") for tool in tools)
+    def __init__(self, run: Run, call: Any, beside: bool) -> None:
+        tools = values.field(run.agents.get(run.acting), "tools") or ()
+        described = (values.field(tool, "metadata") for tool in tools)
         description = next(
-            (each.description for each in described if field(each, "name") == call.tool_name), None
+            (each.description for each in described if values.field(each, "name") == call.tool_name), None
         )
         attributes = {
             attr.CALL_ID: call.tool_id,
             attr.TOOL_TYPE: "function",
             attr.TOOL_DESCRIPTION: description,
         }
-        step = live.start(Kind.TOOL, call.tool_name, run.agent, attributes, call.tool_kwargs, writes=writes)
+        step = LLAMA.start(Kind.TOOL, call.tool_name, run.agent, attributes, call.tool_kwargs, beside=beside)
         super().__init__(run, step, call.tool_id)
         is_hand_off = call.tool_name == "handoff" and len(run.agents) > 1
         if is_hand_off and isinstance(target := call.tool_kwargs.get("to_agent"), str):
             step.hands_to(target, attr.PASS_CONTROL)
 
-    def completed(self, step: TrackedStep, event: Any) -> None:
+    def completed(self, step: Step, event: Any) -> None:
         output = event.tool_output
         step.set_output(output.content)
-        failed = failed_output(output)
-        if failed is not None and failed.exception is not None:
-            return step.raised(failed.exception)
-        if failed is None and step.attribute(attr.TRANSFER_MODE) == attr.PASS_CONTROL:
-            failed = None if self._may_hand_to(step.attribute(attr.TARGET)) else output
-        found = None if failed is None else failure(failed.content, TOOL_ERROR)
+        if (error := output.exception) is not None:
+            return step.raised(error)
+        found = flagged_failure(output)
+        is_hand_off = step.attribute(attr.TRANSFER_MODE) == attr.PASS_CONTROL
+        if found is None and is_hand_off and not self._may_hand_to(step.attribute(attr.TARGET)):
+            found = failure(output.content, error_types.TOOL_ERROR)
         verdict = verdict_of_result(step.name, output.raw_output, found)
         if verdict.is_error and event.return_direct and not output.is_error and step.name != "handoff":
             self.run.agent.gave_up(verdict)  # the failure is about to be returned as the answer
@@ -207,31 +214,31 @@ def wait_raised(error: BaseException, *_: object) -> None:
         call.stopped = INTERRUPTED
 
 
-def failed_output(output: Any) -> Any:
-    """The `ToolOutput` that has `is_error`. One that a function returns gets wrapped in a healthy one."""
-    from llama_index.core.tools import ToolOutput
-
-    while is_a(output, ToolOutput):
+def flagged_failure(output: Any) -> Verdict | None:
+    """The failure in a `ToolOutput`. One that a function returns is wrapped in a healthy one."""
+    while is_of(output, "ToolOutput"):
         if output.is_error:
-            return output
+            return failure(output.content, error_types.TOOL_ERROR)
         output = output.raw_output
     return None
 
 
-def _carrying_tool() -> TrackedStep | None:
-    step = ambient.current_step()
+def _carrying_tool() -> Step | None:
+    step = context.current_step()
     if step is not None and step.kind is Kind.PLUMBING:
         step = step.owner()
     return step if step is not None and step.kind is Kind.TOOL else None
 
 
 def _text(message: Any) -> Any:
-    return message.content if "ChatMessage" in classes_of(message) else message
+    return message.content if is_of(message, "ChatMessage") else message
 
 
 def _waiting_in(state: Any) -> list[str]:
     return [
-        field(each.event, "tool_id") for step in state.workers.values() for each in step.collected_waiters
+        values.field(each.event, "tool_id")
+        for step in state.workers.values()
+        for each in step.collected_waiters
     ]
 
 
