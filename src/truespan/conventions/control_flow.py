@@ -10,6 +10,7 @@ from ..core.reasons import shortened
 from .dialects import DIALECTS
 
 # By top-level package and class, since libraries move classes between their modules.
+# Streams and some spans record only a bare name, which is enough for these alone.
 _SHARED = {
     "builtins.KeyboardInterrupt": Outcome.CANCELLED,
     "builtins.SystemExit": Outcome.CANCELLED,
@@ -40,7 +41,6 @@ def _split(class_name: str) -> tuple[str, str]:
 
 _NOT_ERRORS = {
     **{_split(name): outcome for name, outcome in (_SHARED | _QUALIFIED_ONLY).items()},
-    # Streams and some spans record only a bare name.
     **{("", _split(name)[1]): outcome for name, outcome in _SHARED.items()},
 }
 _GROUPS = (("builtins", "BaseExceptionGroup"), ("exceptiongroup", "BaseExceptionGroup"))
@@ -52,7 +52,7 @@ _MECHANICAL = re.compile(r"cancel scope|<Task |<object object|\bTask-\d+|^cancel
 def outcome_of_exception_type(class_names: Iterable[str]) -> Outcome:
     """The outcome of raising a class, given its name and then those of its bases."""
     for name in class_names:
-        if outcome := _NOT_ERRORS.get(_split(name)) or _QUALIFIED_ONLY.get(_split(name)[1]):
+        if outcome := _NOT_ERRORS.get(_split(name)):
             return outcome
     return Outcome.ERROR
 
