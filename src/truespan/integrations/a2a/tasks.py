@@ -91,8 +91,9 @@ class Task:
         pass
 
     def ended(self, step: Any) -> None:
+        verdict = step.verdict
         if step is self.step:
-            self._forget_step(step.verdict)
+            self._forget_step(verdict)
         else:
             self._stop_waiting()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from llama_index_instrumentation import root_dispatcher
+from llama_index.core.instrumentation import root_dispatcher
 
 from ...kit import Kind, Patch, before, on_error
 from . import handlers, workflows

@@ -9,9 +9,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from llama_index_instrumentation import root_dispatcher
-from llama_index_instrumentation.event_handlers import NullEventHandler
-from llama_index_instrumentation.span_handlers import NullSpanHandler
+from llama_index.core.instrumentation import NullEventHandler, NullSpanHandler, root_dispatcher
 
 from ...kit import Kind, context
 from . import models, workflows
