@@ -8,8 +8,9 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import wrapt
 
@@ -24,10 +25,13 @@ Wrap = Callable[[Function], Wrapper]
 
 ALL_KINDS = frozenset(Kind)
 
+# Patches are applied inside the application's imports.
+_patching = guard.Guard("patching a library")
 _listening = guard.Guard("an integration")
 
 
-class Patch(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Patch:
     module: str
     # A function of that module, or `Class.method`.
     name: str
@@ -75,6 +79,7 @@ class PatchSet:
             self._waiting.add(name)
             wrapt.register_post_import_hook(lambda _: self._patch_all(), name)
 
+    @_patching
     def _patch_all(self) -> None:
         for name in dict.fromkeys(patch.module for patch in self.patches):
             if name in sys.modules:
@@ -88,6 +93,7 @@ class PatchSet:
                 wrapt.register_post_import_hook(functools.partial(self._module_loaded, name), name)
         self._report_missing()
 
+    @_patching
     def _module_loaded(self, name: str, module: ModuleType) -> None:
         self._patch_module(name, module)
         self._report_missing()
