@@ -7,8 +7,8 @@ A failure is a **cause** unless:
 
 | It                                                      | Because it                               |
 |---------------------------------------------------------|------------------------------------------|
-| was cancelled or force-ended, and its parent failed     | fell with its parent                     |
-| was cancelled just as a sibling failed                  | fell with that sibling                   |
+| was cancelled or force-ended, and its parent failed     | was stopped by its parent                |
+| was cancelled just as a sibling failed                  | was stopped by that sibling              |
 | quotes a failed child's reason, or is quoted in it      | passes that failure on                   |
 | started nothing after a child failed                    | passes it on in other words              |
 
@@ -39,11 +39,11 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
 
-from .outcomes import AGENTS, CONTAINERS, FAILURES, Kind, Outcome
+from .outcomes import AGENTS, CONTAINERS, ForcedEnd, Kind, Outcome
 from .passing_on import quotes
 from .reasons import NO_REASON
+from .rows import Row
 
 _FINE, _UNKNOWN, _FAILED = range(3)
 # A task group cancels the siblings of a failed task within milliseconds.
@@ -52,122 +52,80 @@ _SIBLING_CANCELS_WITHIN_NS = 500_000_000
 _MAX_PARALLEL = 100
 
 
-class Work(Protocol):
-    """A step, as a turn's row or a file's span shows it. Its outcome is None while it runs."""
-
-    @property
-    def id(self) -> Hashable: ...
-    @property
-    def parent_id(self) -> Hashable | None: ...
-    @property
-    def kind(self) -> Kind: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def outcome(self) -> Outcome | None: ...
-    @property
-    def start_ns(self) -> int | None: ...
-    @property
-    def end_ns(self) -> int | None: ...
-    @property
-    def detached(self) -> bool: ...
-    # For a tool: the agent that it hands work to, its call's id, and the model reply that asked for it.
-    @property
-    def target(self) -> str | None: ...
-    @property
-    def call_id(self) -> Hashable | None: ...
-    @property
-    def reply_id(self) -> Hashable | None: ...
-    @property
-    def task(self) -> int | None: ...
-
-
-class ExplainedWork(Work, Protocol):
-    @property
-    def reason(self) -> str | None: ...
-    @property
-    def forced_end(self) -> str | None: ...
-
-
-W = TypeVar("W", bound=Work)
-E = TypeVar("E", bound=ExplainedWork)
-
-
 @dataclass(frozen=True, slots=True)
-class Cause(Generic[E]):
-    step: E
+class Cause:
+    step: Row
     # The outermost step above it, or the step itself.
-    run: E
+    run: Row
     made_good: bool
     hidden: bool
 
 
-def is_attempt(step: Work) -> bool:
+def is_attempt(step: Row) -> bool:
     """A hand-off tool's success says nothing about its target, so a tool counts only when it failed."""
-    return step.kind is Kind.DELEGATION or (step.target is not None and step.outcome in FAILURES)
+    return step.kind is Kind.DELEGATION or (step.target is not None and step.failed)
 
 
-def specialist(step: Work) -> str:
+def specialist(step: Row) -> str:
     return step.target or step.name
 
 
-def outstanding(steps: Sequence[W], answering: Collection[Hashable] = ()) -> list[W]:
+def outstanding(steps: Sequence[Row], answering: Collection[str] = ()) -> list[Row]:
     """The delegations that a notice names. `answering` has the ids of the steps that write the answer."""
     return _Tree(steps).review_delegations(answering)
 
 
-def notices_due(steps: Sequence[W], answering: Collection[Hashable] = ()) -> list[tuple[W, bool]]:
+def notices_due(steps: Sequence[Row], answering: Collection[str] = ()) -> list[tuple[Row, bool]]:
     """Like `outstanding`, for the steps of one answer. Each comes with whether it finished another task."""
     tree = _Tree(steps)
     troubles = tree.review_delegations(answering, _runs_as_delegations(steps))
     return [(step, step.id in tree.finished_another) for step in troubles]
 
 
-def causes(steps: Sequence[E], *, one_answer: bool = False) -> list[Cause[E]]:
+def causes(steps: Sequence[Row], *, one_answer: bool = False) -> list[Cause]:
     """A later run does not make good what an earlier one hid, but in `one_answer` it may retry that run."""
-    runs: dict[Hashable, list[E]] = {}
-    members: dict[Hashable, list[E]] = {}
+    runs: dict[str | None, list[Row]] = {}
+    members: dict[str | None, list[Row]] = {}
     for step in steps:
         run = members[step.parent_id] if step.parent_id in members else runs.setdefault(step.id, [])
         members[step.id] = run
         run.append(step)
-    failing = (run for run in runs.values() if any(step.outcome in FAILURES for step in run))
-    retried: set[Hashable] = set()
+    failing = (run for run in runs.values() if any(step.failed for step in run))
+    retried: set[str | None] = set()
     answered_ns = 0
     if one_answer and (delegated := _runs_as_delegations(steps)):
         tree = _Tree(steps)
         tree.review_delegations(also=delegated)
         retried = tree.made_good & delegated
-        answered_ns = max(
-            (step.end_ns or 0 for step in _tops(steps) if step.outcome is Outcome.SUCCESS), default=0
-        )
+        answers = (step for step in _tops(steps) if step.outcome is Outcome.SUCCESS)
+        answered_ns = max((step.end_ns or 0 for step in answers), default=0)
     return [cause for run in failing for cause in _causes_in(run, run[0].id in retried, answered_ns)]
 
 
-def _tops(steps: Sequence[W]) -> list[W]:
+def _tops(steps: Sequence[Row]) -> list[Row]:
     """The outermost steps that can write an answer."""
     writers = (step for step in steps if step.kind in AGENTS or step.kind is Kind.MODEL)
     return [step for step in writers if step.parent_id is None and step.start_ns is not None]
 
 
-def _runs_as_delegations(steps: Sequence[Work]) -> set[Hashable]:
+def _runs_as_delegations(steps: Sequence[Row]) -> set[str | None]:
     """The runs that went wrong while another went on, and those of the same names, which may retry them."""
     tops = _tops(steps)
-    wrong = [step for step in tops if step.outcome in FAILURES or step.outcome is Outcome.UNKNOWN]
+    wrong = [step for step in tops if step.failed or step.outcome is Outcome.UNKNOWN]
     names = {step.name for step in wrong} if len(wrong) < len(tops) else set()
     return {step.id for step in tops if step.kind is Kind.RUN and step.name in names}
 
 
-def _causes_in(steps: list[E], was_retried: bool, answered_ns: int) -> Iterable[Cause[E]]:
+def _causes_in(steps: list[Row], was_retried: bool, answered_ns: int) -> Iterable[Cause]:
     """`answered_ns` is when the last run of the same answer succeeded."""
     run, tree = steps[0], _Tree(steps)
-    went_on = run.kind is Kind.RUN and run.outcome in FAILURES and answered_ns > (run.start_ns or answered_ns)
+    went_on = run.kind is Kind.RUN and run.failed and answered_ns > (run.start_ns or answered_ns)
     if was_retried:
         tree.made_good.add(run.id)
     tree.review_delegations()
     tree.review_other_steps()
-    made_good, detached, fell = tree.made_good, set(), set()
-    children: dict[Hashable, list[E]] = {}
+    made_good, detached, stopped = tree.made_good, set(), set()
+    children: dict[str | None, list[Row]] = {}
     for step in steps:
         parent = tree.by_id.get(step.parent_id)
         children.setdefault(step.parent_id, []).append(step)
@@ -175,20 +133,20 @@ def _causes_in(steps: list[E], was_retried: bool, answered_ns: int) -> Iterable[
             made_good.add(step.id)
         if step.detached or step.parent_id in detached:
             detached.add(step.id)
-        was_stopped = step.outcome is Outcome.CANCELLED or step.forced_end == "parent_failed"
-        if was_stopped and parent is not None and parent.outcome in FAILURES and not step.detached:
-            fell.add(step.id)
+        was_stopped = step.outcome is Outcome.CANCELLED or step.forced_end == ForcedEnd.PARENT_FAILED
+        if was_stopped and parent is not None and parent.failed and not step.detached:
+            stopped.add(step.id)
     for siblings in children.values():
-        fell.update(_cancelled_by_siblings(siblings, made_good))
+        stopped.update(_cancelled_by_siblings(siblings, made_good))
     for step in steps:
-        if step.outcome not in FAILURES or step.id in fell:
+        if not step.failed or step.id in stopped:
             continue
         is_made_good = step.id in made_good
         below = children.get(step.id, [])
         failed = [
             child
             for child in below
-            if child.outcome in FAILURES and child.id not in fell and not child.detached
+            if child.failed and child.id not in stopped and not child.detached
             if is_made_good or child.id not in made_good
         ]
         if not _passes_on(step, failed, max((child.start_ns or 0 for child in below), default=0)):
@@ -198,7 +156,7 @@ def _causes_in(steps: list[E], was_retried: bool, answered_ns: int) -> Iterable[
             yield Cause(step, run, is_made_good, is_hidden)
 
 
-def _cancelled_by_siblings(siblings: list[E], made_good: set[Hashable]) -> Iterable[Hashable]:
+def _cancelled_by_siblings(siblings: list[Row], made_good: set[str | None]) -> Iterable[str]:
     errors = [each for each in siblings if each.outcome is Outcome.ERROR]
     errors.sort(key=lambda each: each.end_ns or 0)
     for step in siblings if errors else ():
@@ -212,7 +170,7 @@ def _cancelled_by_siblings(siblings: list[E], made_good: set[Hashable]) -> Itera
                 yield step.id
 
 
-def _passes_on(step: E, failed_children: list[E], last_start_ns: int) -> bool:
+def _passes_on(step: Row, failed_children: list[Row], last_start_ns: int) -> bool:
     own = step.reason or NO_REASON
     for child in failed_children:
         theirs = child.reason or NO_REASON
@@ -225,24 +183,24 @@ def _passes_on(step: E, failed_children: list[E], last_start_ns: int) -> bool:
     return False
 
 
-class _Tree(Generic[W]):
+class _Tree:
     """Finds the retries among some steps."""
 
-    def __init__(self, steps: Sequence[W]) -> None:
+    def __init__(self, steps: Sequence[Row]) -> None:
         self._steps = steps
-        self.by_id: dict[Hashable, W] = {step.id: step for step in steps}
+        self.by_id: dict[str | None, Row] = {step.id: step for step in steps}
         # The ids of the tries that a later success made good; not of the steps beneath them.
-        self.made_good: set[Hashable] = set()
+        self.made_good: set[str | None] = set()
         # The ids of the outstanding delegations whose agent succeeded at other work for the same caller.
-        self.finished_another: set[Hashable] = set()
-        self._depths: dict[Hashable, int] = {}
+        self.finished_another: set[str | None] = set()
+        self._depths: dict[str | None, int] = {}
         for step in steps:
             self._depths[step.id] = self._depths.get(step.parent_id, 0) + 1
         self._owners = self._nearest(lambda step: step.kind not in CONTAINERS)
 
     def review_delegations(
-        self, answering: Collection[Hashable] = (), also: Collection[Hashable] = ()
-    ) -> list[W]:
+        self, answering: Collection[str] = (), also: Collection[str | None] = ()
+    ) -> list[Row]:
         """Note those that were made good, and return those that are outstanding. `also` has ids of runs."""
         attempts = {
             step.id: step
@@ -251,17 +209,17 @@ class _Tree(Generic[W]):
         }
         callers = self._nearest(lambda step: step.id in attempts)
         # By the attempt that they were made for; None is the top.
-        made_for: dict[Hashable, list[W]] = {}
+        made_for: dict[str | None, list[Row]] = {}
         for step in attempts.values():
             caller = callers[step.id]
             made_for.setdefault(None if caller is None else caller.id, []).append(step)
         # For each attempt: what is outstanding in it, by the agent's name.
-        troubles: dict[Hashable, dict[str, list[W]]] = {}
+        troubles: dict[str | None, dict[str, list[Row]]] = {}
 
-        def went_wrong(step: W) -> bool:
+        def went_wrong(step: Row) -> bool:
             return specialist(step) in troubles[step.id]
 
-        def left_by(tries: list[W]) -> dict[str, list[W]]:
+        def left_by(tries: list[Row]) -> dict[str, list[Row]]:
             self._note_retries(tries, specialist, went_wrong)
             finished = {
                 step.name for step in tries if step.outcome is Outcome.SUCCESS and not went_wrong(step)
@@ -283,16 +241,16 @@ class _Tree(Generic[W]):
     def review_other_steps(self) -> None:
         agents = self._nearest(lambda step: step.kind in AGENTS)
 
-        def work_of(step: W) -> Hashable:
+        def work_of(step: Row) -> Hashable:
             # Any model can stand in for another, but an agent's own call is no fallback for one in a tool.
             agent, named = agents[step.id], self._owners[step.id] if step.kind is Kind.MODEL else step
             return None if agent is None else agent.id, step.kind, None if named is None else named.name
 
         others = [step for step in self._steps if not is_attempt(step)]
-        self._note_retries(others, work_of, lambda step: step.outcome in FAILURES)
+        self._note_retries(others, work_of, lambda step: step.failed)
 
     def _note_retries(
-        self, tries: list[W], work_of: Callable[[W], Hashable], went_wrong: Callable[[W], bool]
+        self, tries: list[Row], work_of: Callable[[Row], Hashable], went_wrong: Callable[[Row], bool]
     ) -> None:
         # The indexes of the failures, by their work, and again by their work and their exact tasks.
         waiting: dict[Hashable, list[int]] = {}
@@ -318,14 +276,14 @@ class _Tree(Generic[W]):
                 while each and tries[each[-1]].id in self.made_good:
                     each.pop()
 
-    def _tasks_of(self, step: W) -> dict[Hashable, int]:
+    def _tasks_of(self, step: Row) -> dict[Hashable, int]:
         """The numbers of a step's task, and of the task of the tool that carries it."""
         owner = self._owners[step.id]
         is_carried = step.kind in AGENTS and owner is not None and owner.kind is Kind.TOOL
         steps = (step, owner) if is_carried and owner is not None else (step,)
         return {(each.kind is Kind.TOOL, each.name): each.task for each in steps if each.task is not None}
 
-    def _could_retry(self, first: W | None, second: W | None) -> bool:
+    def _could_retry(self, first: Row | None, second: Row | None) -> bool:
         """Whether `second` was asked for after `first` had ended, judged where their branches part."""
         while first is not None and second is not None and first is not second:
             deeper = self._depths[first.id] - self._depths[second.id]
@@ -342,22 +300,22 @@ class _Tree(Generic[W]):
                 second = self.by_id.get(second.parent_id)
         return False
 
-    def _nearest(self, wanted: Callable[[W], bool]) -> dict[Hashable, W | None]:
+    def _nearest(self, wanted: Callable[[Row], bool]) -> dict[str | None, Row | None]:
         """Each step's nearest wanted ancestor, by id."""
-        found: dict[Hashable, W | None] = {}
+        found: dict[str | None, Row | None] = {}
         for step in self._steps:
             parent = self.by_id.get(step.parent_id)
             found[step.id] = parent if parent is None or wanted(parent) else found.get(parent.id)
         return found
 
 
-def _severity(step: Work) -> int:
-    if step.outcome in FAILURES:
+def _severity(step: Row) -> int:
+    if step.failed:
         return _FAILED
     return _UNKNOWN if step.outcome in (None, Outcome.UNKNOWN) and not step.detached else _FINE
 
 
-def _merged(parts: list[dict[str, list[W]]]) -> dict[str, list[W]]:
+def _merged(parts: list[dict[str, list[Row]]]) -> dict[str, list[Row]]:
     """Merges into the largest part, so that a deep chain is not copied at each level."""
     *others, merged = sorted(parts, key=len) or [{}]
     for part in others:

@@ -94,7 +94,7 @@ class Step:
         self.id = os.urandom(8).hex()
         self.kind = kind
         self.name = name
-        self.parent = parent
+        self.parent: Step | None = parent
         self.start_ns = start_ns
         self.listeners = listeners
         self.start_attributes = start_attributes

@@ -122,10 +122,6 @@ def step_of(span: Any) -> TrackedStep | None:
     return None if node is None else node.nearest_step()
 
 
-def step_of_current_span() -> TrackedStep | None:
-    return step_of(trace.get_current_span())
-
-
 def nearer(step: TrackedStep | None, other: TrackedStep | None) -> TrackedStep | None:
     return other if other is not None and (step is None or other.is_within(step)) else step
 

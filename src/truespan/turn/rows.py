@@ -1,3 +1,0 @@
-from ..core.rows import Row
-
-__all__ = ["Row"]
