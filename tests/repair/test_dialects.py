@@ -71,3 +71,20 @@ def test_work_under_a_span_that_the_application_marked_early_keeps_its_own_end(f
     start(pipeline, TRACELOOP, "model", {"gen_ai.operation.name": "chat"}, request).end()
 
     assert pipeline.spans["model"].status.status_code is StatusCode.UNSET
+
+
+@pytest.mark.parametrize(
+    ("scope", "reasons", "expected"),
+    [
+        ("peer", ["error"], "error"),
+        ("peer", '["content-filter"]', "error"),
+        ("peer", ["tool-calls"], "success"),
+        ("opentelemetry.instrumentation.genai.langchain", ["error"], "success"),
+    ],
+)
+def test_a_finish_reason_is_read_in_each_librarys_form(form, scope, reasons, expected):
+    pipeline = Pipeline(form)
+    attributes = {"gen_ai.response.finish_reasons": reasons, "gen_ai.usage.output_tokens": 0}
+    start(pipeline, scope, "chat", {"gen_ai.operation.name": "chat", **attributes}).end()
+
+    assert outcome(pipeline.spans["chat"]) == expected

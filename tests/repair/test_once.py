@@ -13,7 +13,6 @@ from opentelemetry.trace import StatusCode
 import truespan
 from truespan.core.outcomes import SUCCESS, Kind
 from truespan.repair import observed, open_spans
-from truespan.repair.processor import attach
 from truespan.runtime import ambient
 from truespan.runtime.step import TrackedStep
 from truespan.runtime.tracker import live
@@ -97,7 +96,6 @@ def test_a_span_that_started_before_the_processor_was_added_is_redacted():
     lib = Library()
     with lib.tool("log_in", password="hunter2"):
         truespan.instrument(lib.provider, redact=hide)
-        attach(lib.provider)
 
     assert lib.one("log_in").attributes["password"] == "***"
 

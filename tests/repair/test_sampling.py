@@ -8,7 +8,6 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, Decision, StaticSampler
 
 import truespan
-from truespan.repair.processor import attach
 
 from .test_observed import Library
 
@@ -31,7 +30,6 @@ def library(**options):
     lib = Library(**options)
     lib.listening = Listening()
     lib.provider.add_span_processor(lib.listening)
-    attach(lib.provider)
     truespan.instrument(lib.provider)
     return lib
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..conventions import attributes as attr
 from ..conventions import evidence, verdicts
-from ..conventions.dialects import DIALECTS, Role, dialect_of, role_of
+from ..conventions.dialects import DIALECTS, Role, dialect_of, gen_ai, role_of, traceloop
 from ..conventions.langchain import markers
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import AGENTS, FAILURES, Kind, Outcome, read_outcome
@@ -71,7 +71,7 @@ def _judged_alone(span: SpanRecord) -> tuple[int, str | None, str | None]:
 
 
 def _marks(span: Span) -> int:
-    return int(span.shape.extra[0])
+    return int(span.shape.extra[0]) if span.shape.extra else 0  # an inferred step has none
 
 
 def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span, str | None]]:
@@ -92,6 +92,9 @@ def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span,
             yield what, span, reason
         if span.parent is MISSING:
             yield Doubt.REMOTE_PARENT if marks & _REMOTE_PARENT else Finding.PARENT_NEVER_ARRIVED, span, None
+    for step in found.inferred:
+        if step.verdict.failed and not (step.parent and step.parent.verdict.failed):
+            yield Finding.FAILURES_SHOWN_AS_HEALTHY, step, step.verdict.reason
     for what, span in _silent_steps(trace, found):
         yield what, span, None
 
@@ -141,7 +144,7 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
     if role is None:
         return marks
     attributes = span.attributes
-    states_status = verdicts.first_of(attributes, verdicts.STATUS_KEYS) is not None
+    states_status = traceloop.STATUS in attributes
     marks |= _KNOWN | _STATES_STATUS * states_status
     if repair.verdict.failed if repair is not None else span.status == "ERROR":
         marks |= _FAILED
@@ -158,7 +161,7 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
         marks |= _SILENT
         if span.end_ns <= 0 < span.start_ns or any(key in attributes for key in _MARKING_KEYS):
             marks |= _OWES_OUTCOME
-        if (dialect := dialect_of(span.scope)).cuts_children and dialect.role_key in attributes:
+        if traceloop.may_be_cut_off(span) and traceloop.DIALECT.role_key in attributes:
             marks |= _CUTTABLE
     return marks
 
@@ -178,10 +181,10 @@ def _without_ancestors(span: SpanRecord, role: Role) -> Finding | Doubt | None:
         return None
     output = evidence.output_of(span.attributes)
     if output is None:
-        says_nothing = span.status == "UNSET" and not verdicts.first_of(span.attributes, verdicts.STATUS_KEYS)
+        says_nothing = span.status == "UNSET" and traceloop.STATUS not in span.attributes
         return None if says_nothing else Doubt.NO_OUTPUT  # a silent one waits for its ancestors
     if (read := evidence.verdict_of_span(span, role)) is not None and read.outcome is Outcome.UNKNOWN:
         return Doubt.OUTCOME_UNKNOWN  # the result may report a failure
     if output.startswith('{"') and not output.rstrip().endswith("}"):
         return Doubt.OUTPUT_CUT_OFF
-    return Doubt.STATUS_DROPPED if dialect_of(span.scope).drops_tool_status else None
+    return Doubt.STATUS_DROPPED if gen_ai.drops_status(span.scope, role) else None

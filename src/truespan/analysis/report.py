@@ -14,7 +14,7 @@ from ..core.outcomes import OTHER_ERROR, Kind, Outcome
 from ..core.reasons import NO_REASON
 from .findings import MAX_NAMES, OTHER_NAMES
 from .runs import Cause, is_run, judged, runs_in, without_quiet_nodes
-from .spans import HAS_UNRECOVERED_DELEGATION, Span
+from .spans import Span
 from .store import Store
 
 MAX_GROUPS = 10_000
@@ -136,7 +136,7 @@ class Report:
                 self.calls[key] += 1
         self.runs += is_run(top)
         self.failed_runs += is_run(top) and top.verdict.failed
-        if not top.flags & HAS_UNRECOVERED_DELEGATION and not any(step.verdict.failed for step in steps):
+        if not top.shape.has_unrecovered_delegation and not any(step.verdict.failed for step in steps):
             return
         user = next(filter(None, (step.details.user for step in steps)), None)
         steps = without_quiet_nodes(steps)
@@ -170,7 +170,7 @@ def _failed_hand_offs(run: Span, troubles: list[Span]) -> list[tuple[str, str]]:
     if not is_run(run) or run.outcome is not Outcome.SUCCESS:
         return []
     if not troubles:
-        return [_ELSEWHERE] if run.flags & HAS_UNRECOVERED_DELEGATION else []
+        return [_ELSEWHERE] if run.shape.has_unrecovered_delegation else []
     failed = (
         step for step in troubles if step.verdict.failed and not (step.detached and step.end_ns > run.end_ns)
     )

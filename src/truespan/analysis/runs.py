@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..core.causes import causes, outstanding
 from ..core.outcomes import Kind, Outcome
 from ..core.rows import Row
-from .spans import HAS_KIND, Span
+from .spans import Span
 from .steps import fill_in_cancellations, find_steps
 from .store import MISSING
 
@@ -75,7 +75,7 @@ def judged(steps: list[Span]) -> tuple[list[Cause], list[Span]]:
 def _row(step: Span, ids: dict[Span | None, str]) -> Row:
     verdict = step.verdict
     # Some libraries give only the exception's class, which says nothing of whose failure it was.
-    has_reason = verdict.reason != verdict.error_type or step.flags & HAS_KIND
+    has_reason = verdict.reason != verdict.error_type or step.identity.is_ours
     return Row(
         id=ids[step],
         parent_id=ids.get(step.parent_id),

@@ -25,7 +25,7 @@ from ..core.results import TOOL_ERROR, is_tool_message, is_worth_parsing
 from ..core.text import text_of
 from . import attributes as attr
 from . import decoding, verdicts
-from .dialects import Role, dialect_of, role_of
+from .dialects import Role, dialect_of, gen_ai, role_of
 from .langchain import markers, messages
 from .replies import unusable_reply
 from .span_record import SpanRecord
@@ -60,10 +60,8 @@ def verdict_of_span(span: SpanRecord, role: Role | None) -> Verdict | None:
 
 def verdict_without_evidence(span: SpanRecord, role: Role | None) -> Verdict:
     """By convention no error is a success, unless the dialect is known to drop the evidence."""
-    dialect = dialect_of(span.scope)
-    if (dialect.marks_success and span.status != "OK") or (dialect.drops_tool_status and role is Kind.TOOL):
-        return UNKNOWN
-    return SUCCESS
+    is_unmarked = dialect_of(span.scope).marks_success and span.status != "OK"
+    return UNKNOWN if is_unmarked or gen_ai.drops_status(span.scope, role) else SUCCESS
 
 
 def repair_for(span: SpanRecord) -> Repair | None:
@@ -119,10 +117,9 @@ def _proven(span: SpanRecord, role: Role | None) -> Verdict | None:
         elif verdict is None:
             is_flagged = attributes.get(_TOOL_STATUS) == "error"
             verdict = failure(output_of(attributes), TOOL_ERROR) if is_flagged else returned
-    elif role is Kind.MODEL and verdict is None and (reasons := attributes.get(attr.FINISH_REASONS)):
+    elif role is Kind.MODEL and verdict is None and (reason := verdicts.finish_reason_of(span)):
         # Content may not have been captured, so only a count of zero shows that there was none.
-        first = reasons[0] if isinstance(reasons, (list, tuple)) else reasons
-        verdict = unusable_reply(first, has_content=attributes.get(attr.OUTPUT_TOKENS) != 0)
+        verdict = unusable_reply(reason, has_content=attributes.get(attr.OUTPUT_TOKENS) != 0)
     return verdict
 
 

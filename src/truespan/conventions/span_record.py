@@ -38,21 +38,28 @@ class SpanRecord:
 
 
 def record_of(span: ReadableSpan) -> SpanRecord:
-    record, context, parent = statement_of(span), span.context, span.parent
+    record, context, parent = to_record(span), span.context, span.parent
     record.trace_id, record.span_id = f"{context.trace_id:032x}", f"{context.span_id:016x}"
     if parent:
         record.parent_id, record.parent_is_remote = f"{parent.span_id:016x}", parent.is_remote
     return record
 
 
-def statement_of(span: ReadableSpan) -> SpanRecord:
+def to_record(span: ReadableSpan) -> SpanRecord:
     """A record with no ids, which a verdict does not need."""
     status, events = span.status, span.events
     return SpanRecord(
-        *("", "", "", span.name, span.start_time or 0, span.end_time or 0),
-        *(status.status_code._name_, status.description or "", attributes_copied(span)),
-        [(event.name, event.attributes or {}) for event in events] if events else (),
-        scope_of(span),
+        trace_id="",
+        span_id="",
+        parent_id="",
+        name=span.name,
+        start_ns=span.start_time or 0,
+        end_ns=span.end_time or 0,
+        status=status.status_code.name,
+        status_message=status.description or "",
+        attributes=attributes_copied(span),
+        events=[(event.name, event.attributes or {}) for event in events],
+        scope=scope_of(span),
     )
 
 

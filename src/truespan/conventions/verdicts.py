@@ -15,20 +15,17 @@ from ..core.outcomes import (
     UNKNOWN,
     Outcome,
     Verdict,
-    inherited,
     read_outcome,
     verdict_for,
 )
 from . import attributes as attr
 from .control_flow import cancellation_reason, outcome_of_recorded
-from .dialects import DIALECTS
+from .dialects import DIALECTS, gen_ai
 from .span_record import SpanRecord
 
 NAMES = tuple(key for each in DIALECTS for key in each.names)
 INPUTS = tuple(key for each in DIALECTS for key in each.inputs)
 OUTPUTS = tuple(key for each in DIALECTS for key in each.outputs)
-STATUS_KEYS = tuple(each.status_key for each in DIALECTS if each.status_key)
-_CLOSED_STREAM = frozenset(each.closed_stream for each in DIALECTS if each.closed_stream)
 
 # How the SDK and `repr` begin the text of an exception.
 _TYPE_IN_MESSAGE = re.compile(r"[\w.]+(?=[(:])")
@@ -40,13 +37,21 @@ def first_of(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     return next(filter(_is_given, map(attributes.get, keys)), None)
 
 
+def finish_reason_of(span: SpanRecord) -> str | None:
+    """Libraries write a list, its JSON or one word, and TypeScript ones have hyphens for underscores."""
+    reasons = span.attributes.get(attr.FINISH_REASONS)
+    first = reasons[0] if isinstance(reasons, (list, tuple)) and reasons else reasons
+    word = first.partition(",")[0].strip('[" ]').replace("-", "_") if isinstance(first, str) else ""
+    return word if word and not gen_ai.is_made_up(word, span.scope) else None
+
+
 def outcome_of_error(
     attributes: Mapping[str, Any], exceptions: Iterable[Mapping[str, Any]], message: str
 ) -> Outcome:
     """What an error stands for. It is control flow only if every exception that the span names is."""
     names = [attributes.get(attr.ERROR_TYPE), *(each.get(attr.EXCEPTION_TYPE) for each in exceptions)]
     names = [name for name in names if name and name != OTHER_ERROR]
-    if not names and message in _CLOSED_STREAM:
+    if not names and message == gen_ai.CLOSED_STREAM:
         return Outcome.INTERRUPTED
     if not names and (match := _TYPE_IN_MESSAGE.match(message)):
         names = [match[0]]
@@ -77,15 +82,3 @@ def stated_verdict(span: SpanRecord) -> Verdict:
         message = str(text or (error_type if outcome is Outcome.ERROR else None) or "")
     reason = cancellation_reason(message) if outcome is Outcome.CANCELLED else message
     return verdict_for(outcome, reason, str(error_type) if error_type else None)
-
-
-def verdict_of_cut_off(span: SpanRecord, parent: SpanRecord) -> Verdict | None:
-    """The verdict for a span that its instrumentation ended, with no status, because the parent fails."""
-    if (
-        parent.status == "ERROR"
-        and span.status == "UNSET"
-        and first_of(parent.attributes, STATUS_KEYS) is not None
-        and first_of(span.attributes, (attr.OUTCOME, *STATUS_KEYS)) is None
-    ):
-        return inherited(stated_verdict(parent))
-    return None

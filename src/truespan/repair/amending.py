@@ -10,10 +10,10 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import StatusCode
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import DIALECTS, is_default_name
+from ..conventions.dialects import DIALECTS, is_default_name, traceloop
 from ..conventions.evidence import what_is_repaired
-from ..conventions.span_record import attributes_copied, scope_of, statement_of
-from ..conventions.verdicts import OUTPUTS, STATUS_KEYS
+from ..conventions.span_record import attributes_copied, scope_of, to_record
+from ..conventions.verdicts import INPUTS, OUTPUTS
 from ..core import settings
 from ..core.outcomes import AGENTS, SUCCESS, Kind, Outcome, Verdict, shows_as_error
 from ..spans import ending, step_attributes
@@ -29,7 +29,7 @@ from ..spans.step_attributes import (
 )
 
 _USAGE = tuple(each.usage for each in DIALECTS if each.usage)
-_CONTENT = attr.CONTENT.union(OUTPUTS, ("traceloop.entity.input", "langfuse.observation.input"))
+_CONTENT = attr.CONTENT.union(INPUTS, OUTPUTS)
 # An observed step has these from its own span, or from the steps above it.
 _PASSED_DOWN = (attr.CONVERSATION_ID, attr.USER_ID)
 _SUCCESS = Outcome.SUCCESS.value
@@ -89,10 +89,9 @@ def with_verdict(
     exceptions = [event for event in events if event.name == attr.EXCEPTION_EVENT]
     is_false_ok = status.status_code is StatusCode.OK and verdict.outcome is not Outcome.SUCCESS
     if was_error != is_error or is_false_ok:
-        for key in STATUS_KEYS:
-            attributes.pop(key, None)
+        attributes.pop(traceloop.STATUS, None)
         if not verdict.forced:
-            attributes[attr.REPAIRED] = what_is_repaired(statement_of(span), verdict)
+            attributes[attr.REPAIRED] = what_is_repaired(to_record(span), verdict)
             attributes[attr.ORIGINAL_STATUS] = status.status_code.name
         status = ending.status_of(verdict)
     elif (
@@ -141,6 +140,6 @@ def _add_step_attributes(attributes: dict[str, Any], step: SpanStep, verdict: Ve
         ours[attr.AGENT_NAME] = step.caller
     for key, value in ours.items():
         attributes.setdefault(key, value)
-    attributes[attr.KIND] = step.kind._value_
+    attributes[attr.KIND] = step.kind.value
     if step.kind in AGENTS:
         attributes |= count_attributes(step.failed_steps, step.failed_delegations)

@@ -11,7 +11,7 @@ from opentelemetry.trace import StatusCode
 from ..conventions import attributes as attr
 from ..conventions.dialects import role_of
 from ..conventions.evidence import repair_for
-from ..conventions.span_record import scope_of, statement_of
+from ..conventions.span_record import scope_of, to_record
 from ..core import guard
 from ..core.outcomes import Outcome
 from .amending import with_verdict
@@ -42,7 +42,7 @@ class OutcomeSpanExporter(SpanExporter):
 def repaired(span: ReadableSpan) -> ReadableSpan:
     """A repaired copy, or the span itself."""
     with guard.Guard("OutcomeSpanExporter"):
-        if _may_be_wrong(span) and (repair := repair_for(statement_of(span))) is not None:
+        if _may_be_wrong(span) and (repair := repair_for(to_record(span))) is not None:
             return with_verdict(span, repair.verdict)
     return span
 

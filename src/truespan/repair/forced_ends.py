@@ -45,12 +45,18 @@ def end_beneath(ended: OpenSpan, verdict: Verdict | None, time_ns: int | None) -
 
 def end_leaked(ended: OpenSpan, agent: ObservedSpan, verdict: Verdict) -> None:
     """Some libraries leave spans of certain kinds open beneath an agent that returns."""
-    leaks = dialect_of(agent.scope).leaks
+    scope = agent.identity.scope
+    leaks = dialect_of(scope).leaks
     if not leaks or verdict.outcome not in (Outcome.SUCCESS, Outcome.UNKNOWN):
         return
     for node in reversed(list(ended.beneath())):
         each = node.observed
-        if each and each.scope == agent.scope and each.step.kind in leaks and each.step.owner() is agent.step:
+        if (
+            each
+            and each.identity.scope == scope
+            and each.step.kind in leaks
+            and each.step.owner() is agent.step
+        ):
             each.step.finish(lost(ForcedEnd.PARENT_ENDED))
 
 

@@ -1,27 +1,19 @@
-"""Reads an observed step's kind, name and details from its span, at its start and again at its end."""
+"""Gives a step what its span says of it. A live span is read at its start, and again at its end."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import sys
+import weakref
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import (
-    CHAIN,
-    DIALECTS,
-    Role,
-    dialect_of,
-    is_default_name,
-    is_embedding,
-    is_workflow,
-)
-from ..conventions.evidence import output_of, step_name
-from ..conventions.recognition import task_of
+from ..conventions.dialects import CHAIN, DIALECTS, dialect_of, openinference
+from ..conventions.evidence import output_of
+from ..conventions.recognition import Identity, is_unnamed, task_of
 from ..conventions.span_record import SpanRecord
 from ..core import settings
 from ..core.content import captured
 from ..core.outcomes import AGENTS, Kind
-from ..core.text import name_of
+from ..runtime.registry import INTEGRATIONS
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import agent_kind
 
@@ -35,57 +27,80 @@ _DETAILS = {
     **{key: (key,) for key in (attr.CALL_ID, attr.OPERATION, attr.PROVIDER, attr.RESPONSE_MODEL)},
 }
 _DETAIL_OF = {key: detail for detail, keys in _DETAILS.items() for key in keys}
+_INTEGRATION_OF = {each.dialect.name: each for each in INTEGRATIONS.values() if each.dialect}
+
+# A chain's children end first, and leave here what shows whether the chain is an agent.
+_chains_with_work: weakref.WeakSet[TrackedStep] = weakref.WeakSet()
+_childs_tasks: weakref.WeakKeyDictionary[TrackedStep, str] = weakref.WeakKeyDictionary()
 
 
-def identify(step: TrackedStep, span: SpanRecord, role: Role | None, *, is_counted: bool = True) -> None:
-    attributes: Mapping[str, Any] = span.attributes
-    if role == CHAIN:
-        step.may_be_run = True
-        is_outermost = step.holds_work and agent_kind(step.parent, under_chains=True) is Kind.RUN
-        if span.end_ns and (_is_graph(step, span) or is_outermost):
-            role = Kind.RUN
-    if attributes.get(attr.DETACHED) is True:
-        step.detached = True
-    if not isinstance(role, Kind) or role is Kind.PLUMBING:
+def take_identity(step: TrackedStep, identity: Identity, kind: Kind, *, is_counted: bool) -> None:
+    """For live and recorded spans. `kind` is the one that the span's place in its trace gives it."""
+    if not is_unnamed(identity):
+        step.name = identity.name
+    elif step.kind not in AGENTS:  # otherwise it has been named already, perhaps by an integration
+        tool = step.owner()
+        step.name = tool.name if tool is not None and tool.kind is Kind.TOOL else identity.name
+    step.kind, step.is_counted = kind, is_counted
+    step.detached = step.detached or identity.is_detached
+    step.is_side_call = step.is_side_call or identity.is_embedding
+    step.is_loop = step.is_loop or identity.is_loop
+
+
+def is_watched(scope: str) -> bool:
+    """Whether an integration of ours tells this library's steps what their spans do not hold."""
+    integration = _INTEGRATION_OF.get(dialect_of(scope).name)
+    return integration is not None and integration.module in sys.modules and integration.is_tracing()
+
+
+def assume_answer(step: TrackedStep) -> None:
+    """For an agent that no integration watches. Its spans do not show a hand-off or an end on purpose."""
+    if step.is_loop and step.result is None:
+        step.result = True
+
+
+def identify(step: TrackedStep, span: SpanRecord, identity: Identity, *, is_counted: bool = True) -> None:
+    """For a live span."""
+    kind = _kind(step, span, identity)
+    if kind is Kind.PLUMBING:
+        step.detached = step.detached or identity.is_detached
         return
-    if role is Kind.RUN and attr.KIND not in attributes:
-        role = step.kind if step.kind in AGENTS else agent_kind(step.parent, under_chains=True)
-    step.name = _name(step, span, role)
-    step.kind, step.is_counted = role, is_counted
-    dialect = dialect_of(span.scope)
-    if role is Kind.MODEL:
-        step.is_side_call = step.is_side_call or is_embedding(attributes)
-    elif role in AGENTS and dialect.loops and not is_workflow(attributes, span.name):
-        step.is_loop = step.is_loop or span.name.partition(" ")[0] == "invoke_agent"
+    take_identity(step, identity, kind, is_counted=is_counted)
+    attributes, dialect = span.attributes, dialect_of(span.scope)
     step.library_has_metrics = dialect.counts_tokens
+    if is_watched(span.scope):
+        step.unseen = _INTEGRATION_OF[dialect.name].unseen
     for key in _DETAIL_OF.keys() & attributes.keys():
         step.start_attributes[_DETAIL_OF[key]] = attributes[key]
-    if role in (Kind.TOOL, Kind.RETRIEVAL) and step.task is None:
+    if kind in (Kind.TOOL, Kind.RETRIEVAL) and step.task is None:
         step.task = task_of(attributes)
-    if role is Kind.TOOL and span.end_ns and (output := output_of(attributes)) is not None:
+    if kind is Kind.TOOL and span.end_ns and (output := output_of(attributes)) is not None:
         step.output_size = len(output)
         if settings.current.capture_content:
             step.output = captured(output)
-    above = step.parent
-    while above is not None and is_counted and role is not Kind.RUN:
-        above.holds_work = True
-        above = above.parent if above.kind is Kind.PLUMBING else None
+    above = step.parent if is_counted and kind is not Kind.RUN else None
+    while above is not None and above.kind is Kind.PLUMBING:
+        _chains_with_work.add(above)
+        above = above.parent
 
 
-def _name(step: TrackedStep, span: SpanRecord, kind: Kind) -> str:
-    name = name_of(step_name(span, kind))
-    if kind not in AGENTS or not is_default_name(name, span.scope):
-        return name
-    if step.kind in AGENTS:
-        return step.name  # it was named at its start, or since by an integration
-    tool = step.owner()
-    return tool.name if tool is not None and tool.kind is Kind.TOOL else name
+def _kind(step: TrackedStep, span: SpanRecord, identity: Identity) -> Kind:
+    kind = identity.kind
+    if identity.role == CHAIN:
+        step.may_be_run = True
+        if span.end_ns and (_is_graph(step, span) or _is_outermost(step)):
+            kind = Kind.RUN
+    if kind is not Kind.RUN or identity.is_ours:
+        return kind
+    return step.kind if step.kind in AGENTS else agent_kind(step.parent, under_chains=True)
+
+
+def _is_outermost(chain: TrackedStep) -> bool:
+    return chain in _chains_with_work and agent_kind(chain.parent, under_chains=True) is Kind.RUN
 
 
 def _is_graph(chain: TrackedStep, span: SpanRecord) -> bool:
-    """Children end first, so each leaves its task with its parent."""
-    read_task = dialect_of(span.scope).graph_task
-    task = read_task(span.attributes) if read_task else None
+    task = openinference.graph_task(span.attributes)
     if task is not None and chain.parent is not None:
-        chain.parent.childs_task = task
-    return chain.childs_task not in (None, task)
+        _childs_tasks[chain.parent] = task
+    return _childs_tasks.get(chain) not in (None, task)

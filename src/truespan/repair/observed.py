@@ -14,8 +14,10 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from ..conventions.dialects import is_embedding, is_workflow, role_of
-from ..conventions.span_record import SpanRecord, statement_of
+from ..conventions import attributes as attr
+from ..conventions.dialects import role_of
+from ..conventions.recognition import Identity, identity_of
+from ..conventions.span_record import SpanRecord, to_record
 from ..core import guard
 from ..core.forks import ForkSafeLock
 from ..core.outcomes import AGENTS, Kind, Verdict, shows_as_error
@@ -26,7 +28,7 @@ from ..runtime.tracker import note_delegation
 from ..spans.copies import copy_of
 from ..spans.step import JOURNALS, TAG, SpanStep, Writes
 from .amending import amended, cleaned, has_usage, provisional
-from .identities import identify
+from .identities import assume_answer, identify, is_watched
 from .outlet import Outlet
 from .reading import own_verdict
 
@@ -48,12 +50,11 @@ class ObservedSpan:
     _own: Verdict | None = None
     _is_gone = _shows_failure = False
 
-    def __init__(self, span: Any, outlet: Outlet, step: TrackedStep, record: SpanRecord) -> None:
+    def __init__(self, span: Any, outlet: Outlet, step: TrackedStep, identity: Identity) -> None:
         self.step = step
-        self.scope = record.scope
+        # What the span said as it started.
+        self.identity = identity
         self.span_context = span.context
-        self.is_workflow = is_workflow(record.attributes, record.name)
-        self.is_embedding = is_embedding(record.attributes)
         # Kept until the span is gone, since the journal forgets a span whose live object is collected.
         self._live = span
         self._outlet = outlet
@@ -72,7 +73,7 @@ class ObservedSpan:
             if was_open:
                 self._ended = span
         if was_open:
-            return self._tell_step(statement_of(span), parent, in_flight)
+            return self._tell_step(to_record(span), parent, in_flight)
         self._outlet.send(self._amended(span, self.step.verdict))  # the owner has overtaken a forced end
         return None
 
@@ -145,18 +146,24 @@ class ObservedSpan:
     def _tell_step(self, record: SpanRecord, parent: Any, in_flight: BaseException | None) -> Verdict | None:
         step, own = self.step, None
         role = role_of(record.attributes, record.scope, record.name)
+        identity = identity_of(record, role or Kind.PLUMBING)
         ends_step = step.writes is Writes.NEVER and step.verdict is None
         if ends_step and not self.is_identified:
-            identify(step, record, role)
+            identify(step, record, identity)
             if step.kind is Kind.DELEGATION:
                 note_delegation(step)
+        if ends_step and not is_watched(record.scope):
+            assume_answer(step)
         if step.verdict is None:
-            own = step.reported or own_verdict(record, role, parent, in_flight)
+            own = step.reported or own_verdict(record, identity, parent, in_flight)
             if step.review is not None and (reviewed := _reviewing.call(step.review, own) or own) != own:
                 own = step.reported = reviewed
             own = self._own = ambient.as_the_reader_sees(own)
         if self.repeats is not None and self.repeats.kind is Kind.MODEL and has_usage(record.attributes):
             self.repeats.has_tokens_beneath = True
+        if self.repeats is not None and step.has_delegated and not self.repeats.attribute(attr.TARGET):
+            self.repeats.has_delegated = True
+            self.repeats.hands_to(step.attribute(attr.TARGET))
         if not ends_step or own is None:
             return None
         if own.is_error and (wrapper := self._wrapper) is not None and wrapper.writes is Writes.NEVER:

@@ -22,7 +22,7 @@ from ..core.hooks import inside_hook
 from ..runtime import ambient
 from ..runtime.step import TrackedStep
 from ..spans.step import TAG
-from . import recognition
+from . import observing
 from .observed import ObservedSpan
 from .outlet import Outlet
 
@@ -64,11 +64,13 @@ class OpenSpan:
 
     def begin(self) -> None:
         """Start the span's step, if the span is another library's and says what it is."""
-        if scope_of(self.span) == attr.SCOPE or inside_hook.get():
+        scope = scope_of(self.span)
+        if scope == attr.SCOPE or inside_hook.get():
             self.may_be_step = False
             return
         self.in_flight = sys.exc_info()[1]
-        if (claim := ambient.claim.get()) is not None and claim.scope in ("", scope_of(self.span)):
+        claim = ambient.claim.get()
+        if claim is not None and claim.scope in ("", scope):
             self._observe(None, claim)
         else:
             self.recognise()
@@ -130,8 +132,8 @@ class OpenSpan:
         if span is None or context is None:
             return
         by_span = self.above or (self.parent.nearest_step() if self.parent else None)
-        parent = ambient.nearer(recognition.ambient_step(span, context), by_span)
-        observed = recognition.observe(span, self._outlet, role, parent, claim)
+        parent = ambient.nearer(observing.ambient_step(span, context), by_span)
+        observed = observing.observe(span, self._outlet, role, parent, claim)
         self.step = observed.step
         self.observed = observed  # last, since other threads take it to mean that all is done
 

@@ -22,6 +22,7 @@ from ..runtime.sampling import was_dropped
 from ..spans.copies import late_record
 from ..spans.step import TAG
 from .amending import cleaned
+from .exporter import repaired
 from .reading import late_verdict
 
 downstream_guard = guard.Guard("a span processor or exporter", guard.foreign_error)
@@ -75,7 +76,7 @@ class Outlet:
         scope = scope_of(span)
         if scope == attr.SCOPE or role_of(span.attributes or {}, scope, span.name) is None:
             return False
-        self.send(cleaned(span))
+        self.send(cleaned(repaired(span)))
         return True
 
     def release_within(self, seconds: float) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
 from typing import Any
 
 from opentelemetry.context import Context
@@ -11,7 +10,6 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerPro
 from ..core import guard
 from ..core.forks import ForkSafeLock
 from ..core.ledger import MAX_AGE_SECONDS, MAX_OPEN
-from ..core.outcomes import Verdict
 from ..runtime.sampling import record_dropped_steps
 from ..spans import content, sdk
 from ..spans.step import TAG
@@ -121,10 +119,3 @@ class DelegationSpanProcessor(SpanProcessor):
 
 def downstream_of(processor: object) -> SpanProcessor | None:
     return processor._downstream if isinstance(processor, DelegationSpanProcessor) else None
-
-
-def end_open_spans(
-    processors: Iterable[DelegationSpanProcessor], verdict: Verdict, around: Container[object] | None = None
-) -> None:
-    for repairer in filter(None, {each._repairer for each in processors}):
-        repairer.end_open_spans(verdict, around)

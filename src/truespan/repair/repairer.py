@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span
 
-from ..conventions.span_record import statement_of
+from ..conventions.span_record import to_record
 from ..conventions.verdicts import stated_verdict
 from ..core import guard, timer
 from ..core.forks import after_fork
@@ -21,6 +21,7 @@ from ..spans import sdk
 from ..spans.content import without_content
 from ..spans.step import TAG
 from . import forced_ends
+from .exporter import repaired
 from .observed import ObservedSpan
 from .open_spans import OpenSpan
 from .outlet import Outlet
@@ -54,7 +55,7 @@ class Repairer:
 
     def on_end(self, span: ReadableSpan) -> None:
         if not self._takes_end(span):
-            self._outlet.send(without_content(span))
+            self._outlet.send(without_content(span if span.status.is_ok else repaired(span)))
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         self.release_held()
@@ -113,7 +114,7 @@ class Repairer:
             return True
         try:
             if node.children:
-                verdict = stated_verdict(statement_of(span)) if node.step is None else node.step.verdict
+                verdict = stated_verdict(to_record(span)) if node.step is None else node.step.verdict
                 forced_ends.end_beneath(node, verdict, span.end_time)
         finally:
             node.close()

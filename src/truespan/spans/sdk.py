@@ -12,12 +12,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry.sdk.trace import Tracer
-from opentelemetry.trace import Status, StatusCode
+from opentelemetry.trace import Status
 
 from ..core import guard
 
 _HOOKS = ("on_start", "_on_ending", "on_end", "force_flush", "shutdown")
-_UNSET = StatusCode.UNSET
 
 
 def _moved(what: str) -> None:
@@ -109,31 +108,6 @@ def _rearrange(owner: Any, change: Callable[[tuple[Any, ...]], list[Any]]) -> No
     if isinstance(getattr(multi, "_span_processors", None), tuple):
         with multi._lock:
             multi._span_processors = tuple(change(multi._span_processors))
-
-
-def plain_fields(span: Any, tag: str, origins: Mapping[int, tuple[Any, int, Any]]) -> tuple[Any, ...] | None:
-    """The journal's record of a sampled span that has no status, event, link, trace state or remote parent.
-
-    `origins` has a resource and a number for each scope's identity. None if the span is any other.
-    The journal reads each span twice, and through the public properties it would cost more than the SDK's
-    own span, which is its budget.
-    """
-    try:
-        attributes, events, links, parent = span._attributes, span._events, span._links, span._parent
-        trace_id, span_id, _, flags, state = span._context[:5]
-        resource, origin, _ = origins[id(span._instrumentation_scope)]
-        if resource is not span._resource or not flags & 1:
-            return None
-        if events._dq or links._dq or attributes.dropped or events.dropped or links.dropped or state._dict:
-            return None
-        if span._status._status_code is not _UNSET or (parent is not None and parent[2]):
-            return None
-        return (
-            tag, span_id, trace_id, 0 if parent is None else parent[1], origin, span._name,
-            span._kind._value_, span._start_time, span._end_time, attributes._dict, flags,
-        )  # fmt: skip
-    except (AttributeError, TypeError, ValueError, KeyError):  # a copy holds plain containers
-        return None
 
 
 def shuts_down_at_exit(provider: Any) -> bool:

@@ -13,17 +13,8 @@ from ..core.steps import Step
 
 # The attribute under which a live span holds its node, which knows the span's step.
 TAG = "_truespan"
-LISTS: tuple[Any, ...] = ()
 # The journals, which must hear of a held span, and of a delegation that got no span.
 JOURNALS: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def existing_tag(span: object) -> Any:
-    return getattr(span, TAG, None)
-
-
-def listed_parent(span: object) -> Any:
-    return None
 
 
 class Writes(Enum):

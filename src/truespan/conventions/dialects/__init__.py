@@ -9,9 +9,21 @@ from typing import Any
 
 from ...core.outcomes import Kind
 from .. import attributes as attr
-from . import a2a, adk, agent_framework, crewai, llama_index, mcp, pydantic_ai, strands
+from . import (
+    a2a,
+    adk,
+    agent_framework,
+    crewai,
+    gen_ai,
+    langfuse,
+    llama_index,
+    mcp,
+    openinference,
+    pydantic_ai,
+    strands,
+    traceloop,
+)
 from .dialect import CHAIN, Dialect, Role
-from .instrumentations import CLIENTS, DECORATORS, GEN_AI, LANGFUSE, OPENINFERENCE, TRACELOOP
 
 __all__ = [
     "CHAIN",
@@ -22,19 +34,17 @@ __all__ = [
     "dialect_of",
     "is_client_instrumentation",
     "is_default_name",
-    "is_embedding",
     "is_under",
-    "is_workflow",
     "role_of",
     "traces_agents",
 ]
 
 DIALECTS = (
     Dialect("truespan", attr.KIND, {kind.value: kind for kind in attr.BY_KIND}),
-    OPENINFERENCE,
-    TRACELOOP,
-    GEN_AI,
-    LANGFUSE,
+    openinference.DIALECT,
+    traceloop.DIALECT,
+    gen_ai.DIALECT,
+    langfuse.DIALECT,
     a2a.DIALECT,
     adk.DIALECT,
     agent_framework.DIALECT,
@@ -46,9 +56,14 @@ DIALECTS = (
 )
 ROLE_KEYS = frozenset(each.role_key for each in DIALECTS if each.role_key)
 
-_ROLES = tuple((each.role_key, each.roles, each.tool_key) for each in DIALECTS if each.role_key)
+_ROLES = tuple((each.role_key, each.roles) for each in DIALECTS if each.role_key)
 _PLAIN = Dialect("")
-_CLIENT_PACKAGES = tuple(f"{each.package}.{name}." for each in DIALECTS if each.package for name in CLIENTS)
+# The model clients that have instrumentations, each in a subpackage of this name.
+_CLIENTS = {
+    *("anthropic", "bedrock", "cohere", "google_genai", "google_generativeai", "groq", "litellm"),
+    *("mistralai", "ollama", "openai", "openai_v2", "together", "vertexai"),
+}
+_CLIENT_PACKAGES = tuple(f"{each.package}.{name}." for each in DIALECTS if each.package for name in _CLIENTS)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -64,7 +79,8 @@ def is_under(name: str, packages: Iterable[str]) -> bool:
 
 def traces_agents(scope: str) -> bool:
     """Whether a scope's spans can be steps that say so only after they have started."""
-    return dialect_of(scope) is not _PLAIN or is_client_instrumentation(scope) or is_under(scope, DECORATORS)
+    is_known = dialect_of(scope) is not _PLAIN or scope in (traceloop.DECORATORS, langfuse.SCOPE)
+    return is_known or is_client_instrumentation(scope)
 
 
 def is_client_instrumentation(module_or_scope: str) -> bool:
@@ -76,29 +92,14 @@ def role_of(attributes: Mapping[str, Any], scope: str, name: str = "") -> Role |
     read_role = dialect_of(scope).role
     if read_role and attr.KIND not in attributes and (role := read_role(name, attributes)) is not None:
         return role
-    for key, roles, tool_key in _ROLES:
+    for key, roles in _ROLES:
         if key in attributes and isinstance(value := attributes[key], str) and value in roles:
-            role = roles[value]
-            return Kind.TOOL if role is Kind.RUN and tool_key in attributes else role
+            is_tool = key == openinference.KIND and value == "AGENT" and openinference.TOOL_NAME in attributes
+            return Kind.TOOL if is_tool else roles[value]
     return None
-
-
-def is_workflow(attributes: Mapping[str, Any], name: str) -> bool:
-    """Whether an agent's span can be a wrapper, which is one step with an agent of the same name."""
-    return name.partition(" ")[0] == "invoke_workflow" or _has_role_word(
-        attributes, ("invoke_workflow", "workflow")
-    )
 
 
 def is_default_name(name: str, scope: str) -> bool:
     """Whether an agent has no name of its own, and so takes that of the tool that carries it."""
     pattern = dialect_of(scope).default_names
     return bool(pattern and re.fullmatch(pattern, name))
-
-
-def is_embedding(attributes: Mapping[str, Any]) -> bool:
-    return _has_role_word(attributes, (attr.EMBEDDINGS, "embedding", "EMBEDDING"))
-
-
-def _has_role_word(attributes: Mapping[str, Any], words: tuple[str, ...]) -> bool:
-    return any(map(words.__contains__, map(attributes.get, ROLE_KEYS)))

@@ -20,8 +20,6 @@ class Dialect(NamedTuple):
     # The attribute that says what a span is, in any scope, and its values.
     role_key: str = ""
     roles: Mapping[str, Role] = {}
-    # An attribute that only tools have, whatever `role_key` says.
-    tool_key: str = ""
     # Attributes for a step's name, a tool's arguments, and a step's output.
     names: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
@@ -29,19 +27,13 @@ class Dialect(NamedTuple):
     # The prefix of its token counts, and the attributes for input and output tokens.
     usage: str = ""
     tokens: tuple[str, ...] = ()
-    # Its own word for how a step ended.
-    status_key: str = ""
     # Exceptions that are no errors, by class name, with or without the module.
     control_flow: Mapping[str, Outcome] = {}
-    # Its fixed sentence for a stream that its reader closed.
-    closed_stream: str = ""
 
     # The fields from here to `leaks` hold for the spans of these scopes, and of the modules under them.
     scopes: tuple[str, ...] = ()
     # What a span is, by its name and attributes, before `role_key` is asked. Many start with no attributes.
     role: Callable[[str, Mapping[str, Any]], Role | None] | None = None
-    # The task of a graph that a chain runs in. A chain whose children run in other tasks is itself a graph.
-    graph_task: Callable[[Mapping[str, Any]], str | None] | None = None
     # The verdict that an ended span's structure proves, whatever its status says.
     evidence: Callable[[SpanRecord, Role], Verdict | None] | None = None
     # Whether an attribute, of a span or of an event, holds content that the library records by default.
@@ -54,14 +46,8 @@ class Dialect(NamedTuple):
     marks_success: bool = False
     # It sets OK on a step that was cancelled too.
     ok_when_cancelled: bool = False
-    # It keeps a tool message's content, and drops the message's status.
-    drops_tool_status: bool = False
-    # It ends a failing span's open children with it, and gives them no status.
-    cuts_children: bool = False
     # It records the conventions' metrics itself, such as `gen_ai.client.token.usage`.
     counts_tokens: bool = False
-    # The integration of ours that sees the same calls. While that traces, these spans are no steps alone.
-    shadowed_by: str = ""
     # The kinds of span that it can leave open when their agent ends.
     leaks: tuple[Kind, ...] = ()
 
@@ -69,5 +55,3 @@ class Dialect(NamedTuple):
     package: str = ""
     # The ways from its LangChain handler, or its processor for OpenAI Agents, to its tracer.
     tracers: tuple[str, ...] = ()
-    # It attaches its span to the context after LangChain's start callbacks, and detaches it after the call.
-    attaches_late: bool = False
