@@ -82,6 +82,16 @@ def _is_pydantic(kind: Any) -> bool:
     return hasattr(kind, "model_fields_set")
 
 
+@lru_cache(maxsize=512)
+def _has_validators(model: Any) -> bool:
+    return "'type': 'function-" in repr(model.__pydantic_core_schema__)
+
+
+def is_plain_model(schema: object) -> bool:
+    """Whether this is a pydantic class that validates without running any of the application's validators."""
+    return is_a(schema, type) and _is_pydantic(schema) and not _has_validators(schema)
+
+
 def _attribute(value: object, name: str) -> Any:
     try:
         return getattr(value, name, None)
