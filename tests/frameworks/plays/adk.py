@@ -2,22 +2,29 @@
 
 import asyncio
 import contextlib
+import gc
 import sys
+import threading
+from unittest import mock
 
-from google.adk import Workflow
-from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.agents import BaseAgent, LiveRequestQueue, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.agents.run_config import RunConfig, StreamingMode
-from google.adk.events import Event, RequestInput
+from google.adk.code_executors import BaseCodeExecutor
+from google.adk.code_executors.code_execution_utils import CodeExecutionResult
+from google.adk.events import Event
 from google.adk.models.base_llm import BaseLlm
+from google.adk.models.base_llm_connection import BaseLlmConnection
 from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import FunctionTool, exit_loop
 from google.adk.tools.agent_tool import AgentTool
-from google.adk.workflow import RetryConfig, node
+from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 from pydantic import BaseModel
+from websockets.exceptions import ConnectionClosedOK
 
+from .. import cast
 from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, Hang, scenario, usage
 from ..expected import (
     ASK,
@@ -28,6 +35,7 @@ from ..expected import (
     LOOKUP,
     MODEL,
     NOBODY,
+    NOT_FAILED,
     OK,
     PAUSED,
     RESEARCHER,
@@ -35,12 +43,47 @@ from ..expected import (
     UNUSABLE,
     WRITER,
     Expected,
+    Step,
     error,
     maybe,
 )
 
-SWITCHES = {"NO_GCE_CHECK": "true"}
-NAMES = {"tool ask": "tool researcher", "tool hand_off": "tool transfer_to_agent"}
+if HAS_GRAPHS := cast.set_up != "oldest-1":
+    from google.adk import Workflow
+    from google.adk.events import RequestInput
+    from google.adk.workflow import RetryConfig, node
+
+SWITCHES = {"NO_GCE_CHECK": "true", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+NAMES = {
+    "tool ask": "tool researcher",
+    "tool hand_off": "tool transfer_to_agent",
+    "tool Summary": "tool set_model_response",
+    "tool server": "tool Server",
+}
+LACKS = {
+    "direct_call_fails": "A tool needs the context that only a model's call or a graph's node gives it",
+    "mcp_task_fails": "Its MCP client does not ask for tasks",
+    "remote_failure_listed": "`RemoteA2aAgent` does not list tasks",
+    "one_poll_fails": "`RemoteA2aAgent` does not poll",
+    "durable_replay": "It has no durable engine of its own",
+}
+NOT_ON_OLDEST = {
+    "mcp_is_error": "the server needs MCP 2",
+    "version_probe": "MCP 1 has no probe",
+    "remote_agent_fails": "the server needs a2a-sdk 1",
+    "remote_refused_by_server": "the server needs a2a-sdk 1",
+    "litellm_keeps_the_stop_reason": "LiteLLM is not installed",
+    "run_is_aborted": "there is no abort signal",
+    "reply_flagged": "an empty reply is not flagged",
+    "call_is_answered_by_a_callback": "nothing says that a callback answered",
+    "streaming_tool_fails": "the failure is caught inside a closure",
+    "task_for_sub_agent": "ADK 1 has no modes",
+    "pause_in_sub_agent": "ADK 1 has no modes",
+    "graph_node_is_retried": "ADK 1 has no graphs",
+    "pause_in_graph": "ADK 1 has no graphs",
+    "node_times_out": "ADK 1 has no graphs",
+    "nested_result_exception": "ADK 1 has no graphs",
+}
 
 TEAM = "agent team"
 
@@ -78,12 +121,47 @@ def blocked():
     return reply(finish="SAFETY", error_code="SAFETY")
 
 
+class Connection(BaseLlmConnection):
+    """A live session that gives the next line for each message, and ends its turn after text."""
+
+    def __init__(self, script):
+        self.script, self.replies = script, asyncio.Queue()
+
+    async def send_content(self, content, **_):
+        if self.script:
+            self.replies.put_nowait(line := self.script.pop(0))
+            if line.content.parts[0].text:
+                self.replies.put_nowait(LlmResponse(turn_complete=True))
+
+    async def send_history(self, history):
+        pass
+
+    async def send_realtime(self, blob):
+        pass
+
+    async def receive(self):
+        while (line := await self.replies.get()) is not None:
+            yield line
+        raise ConnectionClosedOK(None, None)
+
+    async def close(self):
+        self.replies.put_nowait(None)
+
+
 class Scripted(BaseLlm):
     model: str = "scripted"
     script: list
 
+    @contextlib.asynccontextmanager
+    async def connect(self, llm_request):
+        yield Connection(self.script)
+
     async def generate_content_async(self, llm_request, stream=False):
         line = self.script.pop(0)
+        if line is None:
+            return
+        if isinstance(line, Hang):
+            await line.forever()
         if isinstance(line, Exception):
             raise line
         if stream and line.content and line.content.parts[0].text:
@@ -121,6 +199,10 @@ def tells_the_model(tool, args, tool_context, error):
     return {"result": "Try something else."}
 
 
+class Summary(BaseModel):
+    text: str
+
+
 def send():
     return "sent"
 
@@ -152,11 +234,17 @@ class Session:
         return self.ask(types.Part(function_response=answer))
 
     def _read(self, options, until):
-        with contextlib.closing(self.runner.run(**options)) as events:
+        died = []  # older versions let the run's thread die of its exception
+        with (
+            mock.patch.object(threading, "excepthook", died.append),
+            contextlib.closing(self.runner.run(**options)) as events,
+        ):
             for event in events:
                 self.events.append(event)
                 if until(event):
                     break
+        if died:
+            raise died[0].exc_value
         return self._answer()
 
     async def _read_async(self, options, until):
@@ -210,20 +298,12 @@ def record_has_an_error_status(mode):
 
 @scenario()
 def structured_answer(mode):
-    class Summary(BaseModel):
-        text: str
-
     return run(agent("lead", says('{"text": "Fine"}'), output_schema=Summary))
 
 
 @scenario()
 def reply_cut_off_with_text(mode):
     return run(agent("lead", says(finish="MAX_TOKENS", error_code="MAX_TOKENS")))
-
-
-@scenario(expect=Expected({LEAD: OK}))
-def reply_is_empty(mode):
-    return run(agent("lead", reply()))
 
 
 @scenario()
@@ -271,7 +351,7 @@ def task_for_sub_agent(mode):
 
 def team(mode, writers_line):
     members = [agent("researcher", says()), agent("writer", writers_line)]
-    if mode == "graph":
+    if mode == "graph" and HAS_GRAPHS:
         return run(Workflow(name="team", edges=[("START", *members)]))
     return run(SequentialAgent(name="team", sub_agents=members), mode)
 
@@ -339,15 +419,19 @@ def invalid_arguments(mode):
 
 @scenario()
 def unknown_tool(mode):
-    return run(agent("lead", calls("nobody"), says(), tools=[send]))
+    return run(agent("lead", calls("nobody"), says(), tools=[send], on_tool_error_callback=tells_the_model))
 
 
 @scenario()
-async def mcp_is_error(mode):
+def mcp_is_error(mode):
+    return looks_up_over_mcp("_failing_mcp_server")
+
+
+async def looks_up_over_mcp(module, *arguments):
     from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
     from mcp import StdioServerParameters
 
-    server = StdioServerParameters(command=sys.executable, args=["-m", f"{__package__}._failing_mcp_server"])
+    server = StdioServerParameters(command=sys.executable, args=["-m", f"{__package__}.{module}", *arguments])
     tools = McpToolset(connection_params=StdioConnectionParams(server_params=server, timeout=200))
     try:
         return await run(agent("lead", calls("lookup"), says(), tools=[tools]))
@@ -390,7 +474,7 @@ def budget_exhausted(mode):
 
 @scenario("sync", "async", "stream", "single_turn")
 def sub_agent_fails(mode):
-    if mode == "single_turn":
+    if mode == "single_turn" and HAS_GRAPHS:
         researcher = agent("researcher", RuntimeError(OVERLOADED), mode=mode)
         return run(agent("lead", asks(), says(), sub_agents=[researcher]))
     researcher = agent("researcher", RuntimeError(OVERLOADED))
@@ -405,7 +489,7 @@ def sub_agent_out_of_budget(mode):
 
 @scenario("async", "single_turn")
 def sub_agent_blocked(mode):
-    if mode == "single_turn":
+    if mode == "single_turn" and HAS_GRAPHS:
         return run(agent("lead", asks(), says(), sub_agents=[agent("researcher", blocked(), mode=mode)]))
     return run(lead_of(agent("researcher", blocked())))
 
@@ -434,7 +518,7 @@ def sub_agent_times_out(mode):
 @scenario("async", "stream", "single_turn")
 def run_times_out_in_delegation(mode):
     hang = Hang()
-    if mode == "single_turn":
+    if mode == "single_turn" and HAS_GRAPHS:
         return hang.time_out(run(agent("lead", asks(), sub_agents=[hanging_researcher(hang, mode=mode)])))
     return hang.time_out(run(lead_of(hanging_researcher(hang)), mode))
 
@@ -580,7 +664,7 @@ def pause_in_graph(mode):
 
 @scenario("stream", "sync", "abandoned", steps={LOOKUP: maybe(PAUSED)})
 def reader_leaves(mode):
-    if mode == "sync":
+    if mode == "sync" and not cast.set_up.startswith("oldest"):  # older versions run on for ever
         lead = agent("lead", calls("lookup"), tools=[lookup_that(Hang())])
         return Session(lead, mode).ask(until=lambda event: True)
     session = Session(agent("lead", says()), "stream")
@@ -591,10 +675,253 @@ def reader_leaves(mode):
         async for _ in session.runner.run_async(new_message=message, **options):
             break
 
-    return asyncio.run(abandon()) if mode == "abandoned" else session.ask(until=lambda event: True)
+    if mode != "abandoned":
+        return session.ask(until=lambda event: True)
+    asyncio.run(abandon())
+    gc.collect()  # the loop can stop while ADK's generators are still closing
 
 
 @scenario(expect=Expected({LEAD: OK, HAND_OFF: OK, WRITER: OK, MODEL: []}))
 def reader_stops_at_the_answer(mode):
     lead = agent("lead", transfers(), sub_agents=[agent("writer", says())])
     return Session(lead).ask(until=lambda event: event.is_final_response())
+
+
+# The checklist
+
+
+@scenario()
+def call_refused(mode):
+    return looks_up(mode, "gold", before_tool_callback=lambda **_: {"error": "That folder is off limits."})
+
+
+@scenario(expect=Expected({LEAD: OK, LOOKUP: Step(("unknown",))}))
+def call_is_answered_by_a_callback(mode):
+    return looks_up(mode, "gold", before_tool_callback=lambda **_: {"result": "The policy says no."})
+
+
+# Gemini drops the call and says so in its stop reason, so no tool is known.
+@scenario(steps={LEAD: UNUSABLE, MODEL: UNUSABLE, LOOKUP: None})
+def call_unparsable(mode):
+    return run(agent("lead", reply(finish="MALFORMED_FUNCTION_CALL", error_code="MALFORMED_FUNCTION_CALL")))
+
+
+@scenario(steps={"tool web_search": None, "tool code": error(DOWN)})
+def provider_tool_fails(mode):
+    code = types.Part.from_executable_code(code="fetch()", language="PYTHON")
+    result = types.Part.from_code_execution_result(outcome="OUTCOME_FAILED", output=f"Traceback\n{DOWN}")
+    return run(agent("lead", reply(code, result, types.Part(text=ANSWER))))
+
+
+@scenario("async", "stream", steps={"tool code": [error(DOWN), OK]})
+def code_executor_fails(mode):
+    class Executor(BaseCodeExecutor):
+        def execute_code(self, invocation_context, given):
+            return (
+                CodeExecutionResult(stderr=DOWN) if "fetch" in given.code else CodeExecutionResult(stdout="1")
+            )
+
+    script = says("```python\nfetch()\n```"), says("```python\nprint(1)\n```"), says()
+    return run(agent("lead", *script, code_executor=Executor()), mode)
+
+
+@scenario(steps={"tool Summary": [error(), maybe(OK)]})
+def structured_answer_rejected(mode):
+    script = calls("set_model_response", text=[]), calls("set_model_response", text="Fine")
+    options = {"output_schema": Summary, "on_tool_error_callback": tells_the_model}
+    return run(agent("lead", *script, tools=[send], **options))
+
+
+@scenario()
+def tool_server_down(mode):
+    class Server(BaseToolset):
+        async def get_tools(self, readonly_context=None):
+            raise ConnectionError(DOWN)
+
+    return run(agent("lead", calls("send"), says(), tools=[Server(), send]))
+
+
+# A `LoopAgent` that reaches `max_iterations` has its last round's answer: see `forced_answer`.
+@scenario(steps={WRITER: [OK, error()]}, notice=("writer",))
+def team_out_of_rounds(mode):
+    return run(LoopAgent(name="team", sub_agents=[agent("writer", says(), says())]), max_llm_calls=1)
+
+
+@scenario(steps={WRITER: [OK, OK]})
+def forced_answer(mode):
+    return run(LoopAgent(name="lead", sub_agents=[agent("writer", says(), says())], max_iterations=2))
+
+
+@scenario("async", "single_turn")
+def structured_answer_never_converts(mode):
+    if mode == "single_turn" and HAS_GRAPHS:
+        researcher = agent("researcher", says(), output_schema=Summary, mode=mode)
+        return run(agent("lead", asks(), says(), sub_agents=[researcher]))
+    return run(
+        lead_of(agent("researcher", says(), output_schema=Summary), on_tool_error_callback=tells_the_model)
+    )
+
+
+@scenario("nothing", "blank", "after_a_call")
+def reply_absent(mode):
+    script = {"nothing": [None], "blank": [says(" ", finish=None)], "after_a_call": [calls("send"), None]}
+    return run(lead_of(agent("researcher", *script[mode], tools=[send])))
+
+
+@scenario("code", "new_reason")
+def reply_failed(mode):
+    line = (
+        reply(finish=None, error_code="503", error_message=OVERLOADED)
+        if mode == "code"
+        else reply(finish="OTHER")
+    )
+    return run(lead_of(agent("researcher", line)))
+
+
+@scenario("empty", "thought", steps={RESEARCHER: error("no ", "MODEL_RETURNED_NO_CONTENT")})
+def reply_flagged(mode):
+    parts = [types.Part(text="Let me see.", thought=True)] * (mode == "thought")
+    return run(lead_of(agent("researcher", reply(*parts))))
+
+
+@scenario(expect=Expected({LEAD: error(), MODEL: error("malformed_function_call")}))
+def litellm_keeps_the_stop_reason(mode):
+    from google.adk.models.lite_llm import LiteLlm, LiteLLMClient
+    from litellm import ModelResponse
+
+    class Client(LiteLLMClient):
+        async def acompletion(self, **request):
+            return ModelResponse(
+                choices=[{"finish_reason": "MALFORMED_FUNCTION_CALL", "message": {"content": "I"}}]
+            )
+
+    return run(LlmAgent(name="lead", model=LiteLlm("openai/scripted", llm_client=Client())))
+
+
+def cancels(researcher, hang, *, waits):
+    class Impatient(AgentTool):
+        async def run_async(self, **call):
+            task = asyncio.ensure_future(super().run_async(**call))
+            await hang.started.wait()
+            task.cancel()
+            if waits:
+                await asyncio.wait([task])
+            raise TimeoutError
+
+    return run(
+        agent("lead", asks(), says(), tools=[Impatient(researcher)], on_tool_error_callback=tells_the_model)
+    )
+
+
+@scenario(steps={MODEL: CANCELLED})
+def sub_agent_cancelled(mode):
+    return cancels(agent("researcher", hang := Hang()), hang, waits=True)
+
+
+# The tool's failure ends what still runs in it.
+@scenario(steps={RESEARCHER: FAILED, LOOKUP: FAILED})
+def parent_ends_before_child(mode):
+    return cancels(hanging_researcher(hang := Hang()), hang, waits=False)
+
+
+async def asks_remote(order):
+    import httpx
+    from a2a.client import ClientConfig, ClientFactory
+    from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
+
+    from . import _a2a_server, _servers
+
+    with _servers.shared("_a2a_server").recorded() as server:
+        async with httpx.AsyncClient(timeout=120, trust_env=False) as http:
+            factory = ClientFactory(ClientConfig(httpx_client=http))
+            remote = RemoteA2aAgent("researcher", _a2a_server.card(server.url), a2a_client_factory=factory)
+            return await run(lead_of(remote, calls("researcher", request=order), says()))
+
+
+@scenario()
+def remote_agent_fails(mode):
+    return asks_remote("fail")
+
+
+@scenario()
+def remote_refused_by_server(mode):
+    return asks_remote("raise")
+
+
+@scenario("in_model", "in_tool", "in_loop", steps={TEAM: OK, MODEL: maybe(PAUSED), LOOKUP: maybe(PAUSED)})
+def sibling_stopped(mode):
+    hang = Hang()
+
+    async def finish(tool_context):
+        await hang.started.wait()
+        exit_loop(tool_context)
+
+    writer = agent("writer", calls("lookup") if mode == "in_tool" else hang, tools=[lookup_that(hang)])
+    team = ParallelAgent(
+        name="team", sub_agents=[agent("researcher", calls("finish"), tools=[finish]), writer]
+    )
+    # In older versions only a loop stops the siblings.
+    is_in_loop = mode == "in_loop" or cast.set_up.startswith("oldest")
+    return run(LoopAgent(name="lead", sub_agents=[team]) if is_in_loop else team)
+
+
+async def talks(root, mode):
+    runner, queue = InMemoryRunner(root), LiveRequestQueue()
+    session = await runner.session_service.create_session(app_name=runner.app_name, user_id="ada")
+    queue.send_content(types.Content(role="user", parts=[types.Part(text="Go")]))
+    config = RunConfig(response_modalities=["TEXT"])
+    events = runner.run_live(
+        user_id="ada", session_id=session.id, live_request_queue=queue, run_config=config
+    )
+    async with contextlib.aclosing(events):
+        async for event in events:
+            if event.turn_complete and mode != "leave":
+                queue.close()
+            if event.turn_complete and mode != "close":
+                break
+
+
+@scenario("close", "leave", "close_and_leave", steps={LOOKUP: error(NOT_FOUND)})
+def live_session_closed(mode):
+    return talks(agent("lead", calls("lookup"), says(), tools=[lookup_that({"error": NOT_FOUND})]), mode)
+
+
+@scenario(expect=Expected({LEAD: NOT_FAILED, LOOKUP: [OK, error(DOWN)]}))
+def streaming_tool_fails(mode):
+    async def lookup():
+        raise ConnectionError(DOWN)
+        yield
+
+    return talks(agent("lead", calls("lookup"), says(), tools=[lookup]), "close")
+
+
+@scenario()
+async def version_probe(mode):
+    with mock.patch.dict("os.environ", ADK_ENABLE_MCP_MODERN_PROTOCOL="1"):
+        return await looks_up_over_mcp("_plain_mcp_server", "older")
+
+
+@scenario(steps={TEAM: error("timed out")})
+def node_times_out(mode):
+    return run(Workflow(name="team", edges=[("START", node(lookup_that(Hang()), timeout=0.01))]))
+
+
+@scenario(steps={RESEARCHER: error(DOWN)}, notice=("researcher",))
+def nested_result_exception(mode):
+    inner = Workflow(name="researcher", edges=[("START", lookup_that(ConnectionError(DOWN)))])
+    return run(Workflow(name="team", edges=[("START", inner)]))
+
+
+@scenario(
+    expect=Expected({LEAD: error(), RESEARCHER: error(OVERLOADED), MODEL: error(OVERLOADED)}, ("researcher",))
+)
+def custom_agent_swallows_a_failure(mode):
+    class Custom(BaseAgent):
+        async def _run_async_impl(self, ctx):
+            try:
+                async for event in self.sub_agents[0].run_async(ctx):
+                    yield event
+            except RuntimeError:
+                yield Event(author=self.name, content=says("Error generating the report.").content)
+
+    return run(Custom(name="lead", sub_agents=[agent("researcher", RuntimeError(OVERLOADED))]))

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import json
 import logging
 import sys
 from unittest import mock
@@ -17,7 +18,7 @@ from agent_framework import (
     FunctionInvocationLayer,
     MCPStdioTool,
     Message,
-    MiddlewareFailure,
+    MiddlewareTermination,
     WorkflowBuilder,
     WorkflowContext,
     chat_middleware,
@@ -27,11 +28,15 @@ from agent_framework import (
 )
 from agent_framework.exceptions import UserInputRequiredException
 from agent_framework.observability import ChatTelemetryLayer, enable_instrumentation
-from agent_framework.orchestrations import HandoffBuilder, SequentialBuilder
+from agent_framework.orchestrations import GroupChatBuilder, HandoffBuilder, SequentialBuilder
+from pydantic import BaseModel
 
+from .. import cast
 from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, Hang, scenario, usage
 from ..expected import (
     ASK,
+    CANCELLED,
+    FAILED,
     HAND_OFF,
     LEAD,
     LOOKUP,
@@ -43,13 +48,36 @@ from ..expected import (
     SEND,
     WRITER,
     Expected,
+    Step,
     error,
 )
+
+if cast.set_up != "oldest":
+    from agent_framework import MiddlewareFailure
 
 ENVIRONMENT = "agent-framework"
 SWITCHES = {"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true"}
 NAMES = {"tool hand_off": "tool handoff_to_writer"}
 SET_UPS = ("configure", "added", "beside")
+LACKS = {
+    "mcp_task_fails": "Its MCP client does not ask for tasks",
+    "structured_answer_rejected": "It does not ask the model again: the answer never converts",
+    "reply_flagged": "It flags no reply",
+    "remote_failure_listed": "`A2AAgent` does not list tasks",
+    "sibling_stopped": "A workflow stops its other executors only for a failure",
+    "live_session_closed": "It has no live sessions",
+    "durable_replay": "Its durable extension runs each agent outside the replayed code",
+    "node_times_out": "An executor has no timeout",
+}
+NOT_ON_OLDEST = {
+    "mcp_is_error": "the server needs MCP 2",
+    "version_probe": "MCP 1 has no probe",
+    "tool_server_down": "MCP is not installed",
+    "remote_agent_fails": "the server needs a2a-sdk 1",
+    "remote_refused_by_server": "the server needs a2a-sdk 1",
+    "tool_raises": "no exception of a tool ends the run",
+    "sibling_fails_in_delegation": "no exception of a tool ends the run",
+}
 
 TEAM = "agent team"
 _call_ids = itertools.count()
@@ -247,11 +275,15 @@ def unknown_tool(mode):
 
 
 @scenario("async")
-async def mcp_is_error(mode):
+def mcp_is_error(mode):
+    return looks_up_over_mcp("_failing_mcp_server")
+
+
+async def looks_up_over_mcp(module, *arguments):
     async with MCPStdioTool(
-        "customers", sys.executable, args=["-m", f"{__package__}._failing_mcp_server"]
+        "server", sys.executable, args=["-m", f"{__package__}.{module}", *arguments]
     ) as server:
-        return await run(mode, agent("lead", call("lookup"), ANSWER, tools=[server]))
+        return await run("async", agent("lead", call("lookup"), ANSWER, tools=[server]))
 
 
 @scenario("async", "stream")
@@ -435,8 +467,8 @@ async def workflow_pauses_and_resumes(mode):
     )
 
 
-@scenario("async", expect=Expected({TEAM: error(DOWN)}, raises=True))
-def executor_fails(mode):
+@scenario(raises=True)
+def nested_result_exception(mode):
     @executor(id="fetch")
     async def fetch(task: str, context: WorkflowContext) -> None:
         raise ConnectionError(DOWN)
@@ -458,8 +490,8 @@ def model_fails_in_mid_stream(mode):
     return run(mode, agent("lead", ["Here is", RuntimeError(OVERLOADED)]))
 
 
-@scenario("async", "stream", expect=Expected({LEAD: OK}))
-def answer_at_the_limit(mode):
+@scenario("async", "stream")
+def forced_answer(mode):
     return run(mode, agent("lead", call("send"), ANSWER, tools=[send], max_iterations=1))
 
 
@@ -504,3 +536,181 @@ def delegation_with_invalid_arguments(mode):
 def workflow_behind_a_tool_fails(mode):
     workflow = SequentialBuilder(participants=[agent("researcher", RuntimeError(OVERLOADED))]).build()
     return run(mode, leading(workflow.as_agent(name="team")))
+
+
+# The checklist
+
+
+@scenario("async", "stream", "with_result", steps={LEAD: Step(("unknown",)), LOOKUP: error("off limits")})
+def call_refused(mode):
+    @function_middleware
+    async def refuse(context, call_next):
+        context.result = "Ask someone else." if mode == "with_result" else None
+        raise MiddlewareTermination("that folder is off limits")
+
+    return run(mode, lead(lambda: "42", middleware=[refuse]))
+
+
+@scenario(expect=Expected({LEAD: OK, LOOKUP: OK}))
+def middleware_ends_the_loop_with_a_result(mode):
+    @function_middleware
+    async def finish(context, call_next):
+        await call_next()
+        raise MiddlewareTermination
+
+    return run(mode, lead(lambda: "42", middleware=[finish]))
+
+
+@scenario(expect=Expected({LEAD: error(), "tool nobody": error(error_type="unknown_tool")}, raises=True))
+def unknown_tool_ends_the_run(mode):
+    return run(mode, agent("lead", call("nobody"), tools=[send], terminate_on_unknown_calls=True))
+
+
+@scenario()
+def call_unparsable(mode):
+    def lookup(customer: int):
+        return "42"
+
+    def cut_off():
+        return Content.from_function_call(call_id="call-1", name="lookup", arguments='{"customer": ')
+
+    return run(mode, agent("lead", cut_off, ANSWER, tools=[lookup]))
+
+
+def on_responses_api(name, *items, **response):
+    """An agent on the real OpenAI client, whose provider gives this one response."""
+    import httpx2
+    from agent_framework.openai import OpenAIChatClient
+    from openai import AsyncOpenAI
+
+    whole = {"id": "1", "object": "response", "created_at": 1, "model": "scripted", "status": "completed"}
+    whole |= {"output": list(items), **response}
+
+    def handle(request):
+        if not json.loads(request.content).get("stream"):
+            return httpx2.Response(200, json=whole)
+        events = [{"type": "response.created", "response": whole | {"output": [], "status": "in_progress"}}]
+        for index, item in enumerate(items):
+            begun = (
+                item
+                | {"status": "in_progress", "error": None}
+                | ({"content": []} if "content" in item else {})
+            )
+            events.append({"type": "response.output_item.added", "output_index": index, "item": begun})
+            if "content" in item:
+                part = {"output_index": index, "content_index": 0, "item_id": item["id"]}
+                events.append({"type": "response.content_part.added", "part": item["content"][0], **part})
+            events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+        events.append({"type": f"response.{whole['status']}", "response": whole})
+        text = "".join(f"data: {json.dumps(each | {'sequence_number': 0})}\n\n" for each in events)
+        return httpx2.Response(200, text=text, headers={"content-type": "text/event-stream"})
+
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(handle))
+    client = AsyncOpenAI(api_key="none", base_url="http://127.0.0.1", http_client=http)
+    return Agent(OpenAIChatClient(model="scripted", async_client=client), name=name)
+
+
+_TEXT = {"type": "output_text", "text": ANSWER, "annotations": []}
+_MESSAGE = {"type": "message", "id": "2", "role": "assistant", "status": "completed", "content": [_TEXT]}
+
+
+@scenario("async", "stream", "search")
+def provider_tool_fails(mode):
+    item = {"type": "mcp_call", "name": "web_search", "server_label": "crm", "arguments": "{}", "error": DOWN}
+    if mode == "search":
+        item = {"type": "web_search_call", "action": {"type": "search", "query": "plans"}}
+    return run(mode, on_responses_api("lead", item | {"id": "3", "status": "failed"}, _MESSAGE))
+
+
+@scenario(steps={"tool code": None, "tool code_interpreter": error()})
+def code_executor_fails(mode):
+    item = {
+        "type": "code_interpreter_call",
+        "id": "3",
+        "container_id": "4",
+        "code": "1 / 0",
+        "status": "failed",
+    }
+    return run(mode, on_responses_api("lead", item, _MESSAGE))
+
+
+@scenario()
+def direct_call_fails(mode):
+    return tool(raising(ConnectionError(DOWN))).invoke()
+
+
+@scenario()
+def tool_server_down(mode):
+    return run(mode, agent("lead", ANSWER, tools=[MCPStdioTool("server", sys.executable, args=["-c", ""])]))
+
+
+@scenario()
+def version_probe(mode):
+    return looks_up_over_mcp("_plain_mcp_server", "older")
+
+
+@scenario("async", "stream", steps={TEAM: OUT_OF_BUDGET, WRITER: [OK, OK]})
+def team_out_of_rounds(mode):
+    members = [agent("writer", ANSWER)]
+    return run(
+        mode,
+        GroupChatBuilder(
+            name="team", participants=members, selection_func=lambda _: "writer", max_rounds=2
+        ).build(),
+    )
+
+
+@scenario()
+def structured_answer_never_converts(mode):
+    class Summary(BaseModel):
+        text: str
+
+    return run(
+        mode,
+        leading(
+            Agent(Scripted('{"title": 1}'), name="researcher", default_options={"response_format": Summary})
+        ),
+    )
+
+
+@scenario("empty", "blank")
+def reply_absent(mode):
+    return run(mode, leading(agent("researcher", [" "] * (mode == "blank"), finish_reason="stop")))
+
+
+@scenario("async", "in_function", steps={MODEL: error(OVERLOADED)})
+def reply_failed(mode):
+    researcher = on_responses_api(
+        "researcher", status="failed", error={"code": "server_error", "message": OVERLOADED}
+    )
+
+    async def ask():
+        return (await researcher.run("Go")).text
+
+    return run(
+        mode, leading(researcher) if mode == "async" else agent("lead", call("ask"), ANSWER, tools=[ask])
+    )
+
+
+def cancels(mode, *, waits):
+    async def ask():
+        hang = Hang()
+        task = asyncio.ensure_future(run(mode, hanging(hang)))
+        await hang.started.wait()
+        task.cancel()
+        if waits:
+            await asyncio.wait([task])
+        raise TimeoutError
+
+    return run(mode, agent("lead", call("ask"), ANSWER, tools=[ask]))
+
+
+@scenario("async", "stream", steps={LOOKUP: CANCELLED})
+def sub_agent_cancelled(mode):
+    return cancels(mode, waits=True)
+
+
+# The tool's failure ends what still runs in it.
+@scenario(steps={RESEARCHER: FAILED, LOOKUP: FAILED})
+def parent_ends_before_child(mode):
+    return cancels(mode, waits=False)

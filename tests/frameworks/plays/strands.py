@@ -6,12 +6,14 @@ import itertools
 import json
 import sys
 import uuid
+from unittest import mock
 
 from pydantic import BaseModel
 from strands import Agent, ModelRetryStrategy, tool
-from strands.hooks import AfterToolCallEvent, BeforeModelCallEvent, BeforeToolCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeInvocationEvent, BeforeModelCallEvent, BeforeToolCallEvent
 from strands.models import Model
-from strands.multiagent import GraphBuilder, Swarm
+from strands.multiagent import GraphBuilder, Status, Swarm
+from strands.multiagent.base import MultiAgentBase, MultiAgentResult, NodeResult
 from strands.types.exceptions import ModelThrottledException
 
 from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, Hang, scenario, usage
@@ -32,12 +34,31 @@ from ..expected import (
     UNUSABLE,
     WRITER,
     Expected,
+    Step,
     error,
     maybe,
 )
 
-SWITCHES = {"AWS_EC2_METADATA_DISABLED": "true"}
-NAMES = {"tool hand_off": "tool handoff_to_agent"}
+SWITCHES = {"AWS_EC2_METADATA_DISABLED": "true", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+NAMES = {"tool hand_off": "tool handoff_to_agent", "tool server": "tool MCPClient"}
+LACKS = {
+    "code_executor_fails": "Code runs in an ordinary tool",
+    "remote_failure_listed": "`A2AAgent` does not list tasks",
+    "one_poll_fails": "`A2AAgent` does not poll",
+    "sibling_stopped": "A graph stops its other nodes only for a failure",
+    "forced_answer": "At a limit it returns with no further model call",
+    "durable_replay": "It has no durable engine of its own",
+}
+NOT_ON_OLDEST = {
+    "mcp_is_error": "the server needs MCP 2",
+    "mcp_task_fails": "the server speaks MCP 2's tasks",
+    "litellm_keeps_the_stop_reason": "LiteLLM is not installed",
+    "provider_tool_fails": "Anthropic's own tools are not supported",
+    "live_session_closed": "`BidiAgent` is experimental",
+    "tool_ends_the_loop": "there is no `after_current_tools`",
+    "pause_before_the_model": "that hook cannot interrupt",
+    "invalid_tool_name": "no hook hears of the call",
+}
 
 # Strands gives neither a name.
 SWARM, GRAPH = "agent swarm", "agent graph"
@@ -94,8 +115,9 @@ class Scripted(Model):
                 yield {"contentBlockDelta": {"delta": {"text": block}}}
             else:
                 use = {"name": block[0], "toolUseId": uuid.uuid4().hex}
+                given = block[1] if isinstance(block[1], str) else json.dumps(block[1])
                 yield {"contentBlockStart": {"start": {"toolUse": use}}}
-                yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(block[1])}}}}
+                yield {"contentBlockDelta": {"delta": {"toolUse": {"input": given}}}}
             yield {"contentBlockStop": {}}
         yield {"messageStop": {"stopReason": stop}}
         spent, given = usage()
@@ -145,6 +167,10 @@ def send():
 def send_that_asks(tool_context):
     """Send it."""
     return tool_context.interrupt("approval")
+
+
+class Summary(BaseModel):
+    text: str
 
 
 def ask_before_sending(event):
@@ -222,9 +248,6 @@ def result_mentions_errors(mode):
 
 @scenario()
 def structured_answer(mode):
-    class Summary(BaseModel):
-        text: str
-
     return run(agent("lead", calls("Summary", text="Fine")), structured_output_model=Summary)
 
 
@@ -316,11 +339,15 @@ def invalid_tool_name(mode):
 
 @scenario()
 def mcp_is_error(mode):
+    return looks_up_over_mcp("_failing_mcp_server")
+
+
+def looks_up_over_mcp(module, *arguments, **options):
     from mcp import StdioServerParameters, stdio_client
     from strands.tools.mcp import MCPClient
 
-    server = StdioServerParameters(command=sys.executable, args=["-m", f"{__package__}._failing_mcp_server"])
-    with MCPClient(lambda: stdio_client(server), startup_timeout=200) as client:
+    server = StdioServerParameters(command=sys.executable, args=["-m", f"{__package__}.{module}", *arguments])
+    with MCPClient(lambda: stdio_client(server), startup_timeout=200, **options) as client:
         return run(agent("lead", calls("lookup"), says(), tools=client.list_tools_sync()), "sync")
 
 
@@ -415,11 +442,6 @@ def hand_off_target_fails(mode):
 @scenario(steps={NOBODY: error("nobody")})
 def hand_off_to_nobody(mode):
     return run(Swarm([agent("lead", hands_to("nobody"), says()), agent("writer")]))
-
-
-@scenario(expect=Expected({SWARM: OUT_OF_BUDGET, LEAD: OK, HAND_OFF: OK}))
-def swarm_out_of_budget(mode):
-    return run(Swarm([agent("lead", hands_to("writer"), says()), agent("writer")], max_handoffs=1))
 
 
 @scenario(expect=Expected({SWARM: error("researcher"), RESEARCHER: FAILED}, ("researcher",)))
@@ -572,3 +594,253 @@ async def reader_leaves_in_delegation(mode):
         async for event in events:
             if "data" in event.get("tool_stream_event", {}).get("data", {}):
                 break
+
+
+# The checklist
+
+
+@scenario(steps={LOOKUP: error("off limits", "tool_error")})
+def call_refused(mode):
+    def refuse(event):
+        event.cancel_tool = "That folder is off limits."
+
+    return looks_up(mode, "gold", on={BeforeToolCallEvent: refuse})
+
+
+@scenario()
+def call_unparsable(mode):
+    @tool
+    def lookup(customer: int):
+        """Find the customer."""
+
+    return run(agent("lead", ([("lookup", '{"customer": ')], "tool_use"), says(), tools=[lookup]))
+
+
+def http_client(library, answer):
+    """`answer` gives a request's server-sent events, or its JSON."""
+
+    def handle(request):
+        body = answer(request)
+        if isinstance(body, dict):
+            return library.Response(200, json=body)
+        text = "".join(f"event: {each.get('type', 'message')}\ndata: {json.dumps(each)}\n\n" for each in body)
+        return library.Response(200, text=text, headers={"content-type": "text/event-stream"})
+
+    return library.AsyncClient(transport=library.MockTransport(handle))
+
+
+@scenario(steps={"tool web_search": error("unavailable")})
+def provider_tool_fails(mode):
+    import httpx2
+    from strands.models.anthropic import AnthropicModel
+
+    failed = {"type": "web_search_tool_result_error", "error_code": "unavailable"}
+    blocks = [
+        {"type": "server_tool_use", "id": "call-1", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "call-1", "content": failed},
+        {"type": "text", "text": ""},
+    ]
+    message = {"id": "1", "type": "message", "role": "assistant", "model": "scripted", "content": []}
+    events = [
+        {"type": "message_start", "message": message | {"usage": {"input_tokens": 0, "output_tokens": 0}}}
+    ]
+    for index, block in enumerate(blocks):
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        if "text" in block:
+            events.append(
+                {
+                    "type": "content_block_delta",
+                    "index": index,
+                    "delta": {"type": "text_delta", "text": ANSWER},
+                }
+            )
+        events.append({"type": "content_block_stop", "index": index})
+    events.append(
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 0}}
+    )
+    events.append({"type": "message_stop"})
+    client = {
+        "api_key": "none",
+        "base_url": "http://127.0.0.1",
+        "http_client": http_client(httpx2, lambda _: events),
+    }
+    model = AnthropicModel(client_args=client, model_id="scripted", max_tokens=100)
+    return run(Agent(name="lead", model=model, callback_handler=None))
+
+
+@scenario("raises", "returns")
+def direct_call_fails(mode):
+    ending = ConnectionError(DOWN) if mode == "raises" else f"Error: {DOWN}"
+    lead = agent("lead", tools=[lookup_that(ending)])
+    return lead.tool.lookup()["status"]
+
+
+@scenario(steps={"tool Summary": [error(), OK]})
+def structured_answer_rejected(mode):
+    return run(
+        agent("lead", calls("Summary"), calls("Summary", text="Fine")), structured_output_model=Summary
+    )
+
+
+@scenario()
+def tool_server_down(mode):
+    from strands.tools.mcp import MCPClient
+
+    def connect():
+        raise ConnectionError(DOWN)
+
+    return run(agent("lead", says(), tools=[MCPClient(connect)]))
+
+
+@scenario(steps={LOOKUP: error("unreachable")})
+def mcp_task_fails(mode):
+    return looks_up_over_mcp("_plain_mcp_server", "tasks", tasks_config={})
+
+
+@scenario()
+def version_probe(mode):
+    return looks_up_over_mcp("_plain_mcp_server", "older")
+
+
+@scenario(steps={"agent team": None, SWARM: OUT_OF_BUDGET, LEAD: OK, HAND_OFF: OK})
+def team_out_of_rounds(mode):
+    return run(Swarm([agent("lead", hands_to("writer"), says()), agent("writer")], max_handoffs=1))
+
+
+@scenario()
+def structured_answer_never_converts(mode):
+    return run(lead_of(agent("researcher", says(), says(), structured_output_model=Summary)))
+
+
+@scenario("empty", "blank")
+def reply_absent(mode):
+    return run(lead_of(agent("researcher", says(" " * (mode == "blank")))))
+
+
+@scenario("malformed_model_output", "a_new_reason")
+def reply_failed(mode):
+    return run(lead_of(agent("researcher", says("", mode))))
+
+
+@scenario("invocation", "model_call", steps={RESEARCHER: error("not allowed")})
+def reply_flagged(mode):
+    def deny(event):
+        event.cancel = "That topic is not allowed."
+
+    hook = BeforeInvocationEvent if mode == "invocation" else BeforeModelCallEvent
+    return run(lead_of(agent("researcher", on={hook: deny})))
+
+
+@scenario(expect=Expected({LEAD: error(), MODEL: error("malformed_function_call")}))
+async def litellm_keeps_the_stop_reason(mode):
+    import litellm
+    from strands.models.litellm import LiteLLMModel
+
+    response = litellm.ModelResponse(
+        choices=[{"finish_reason": "MALFORMED_FUNCTION_CALL", "message": {"content": "I"}}]
+    )
+    model = LiteLLMModel(model_id="openai/scripted", params={"stream": False})
+    with mock.patch.object(litellm, "acompletion", mock.AsyncMock(return_value=response)):
+        return await run(Agent(name="lead", model=model, callback_handler=None))
+
+
+@scenario(steps={MODEL: maybe(CANCELLED)})
+def sub_agent_cancelled(mode):
+    return run(
+        lead_of(agent("researcher", says(), on={BeforeModelCallEvent: lambda event: event.agent.cancel()}))
+    )
+
+
+# The tool's failure ends what still runs in it.
+@scenario(steps={RESEARCHER: FAILED, LOOKUP: FAILED})
+def parent_ends_before_child(mode):
+    async def ask():
+        hang = Hang()
+        task = asyncio.ensure_future(run(hanging_researcher(hang)))
+        await hang.started.wait()
+        task.cancel()
+        raise TimeoutError
+
+    return run(lead_that_calls(ask))
+
+
+def remote_researcher(state):
+    import httpx
+    from a2a.client import ClientConfig
+    from strands.agent.a2a_agent import A2AAgent
+
+    def answer(request):
+        if request.method == "GET":
+            card = {
+                "name": "researcher",
+                "description": "Finds.",
+                "url": "http://127.0.0.1",
+                "version": "1",
+                "skills": [],
+            }
+            return card | {
+                "capabilities": {"streaming": True},
+                "defaultInputModes": [],
+                "defaultOutputModes": [],
+            }
+        if state == "refused":
+            return [{"jsonrpc": "2.0", "id": "1", "error": {"code": -32603, "message": DOWN}}]
+        said = {
+            "kind": "message",
+            "messageId": "1",
+            "role": "agent",
+            "parts": [{"kind": "text", "text": DOWN}],
+        }
+        task = {"kind": "task", "id": "1", "contextId": "1", "status": {"state": "submitted"}}
+        update = {"kind": "status-update", "taskId": "1", "contextId": "1", "final": True}
+        results = (
+            [said] if state == "message" else [task, update | {"status": {"state": state, "message": said}}]
+        )
+        return [{"jsonrpc": "2.0", "id": "1", "result": each} for each in results]
+
+    config = ClientConfig(httpx_client=http_client(httpx, answer))
+    return A2AAgent("http://127.0.0.1", name="researcher", client_config=config)
+
+
+def asks_remote(state):
+    return run(lead_that_calls(lambda: remote_researcher(state).invoke_async("Find it")))
+
+
+@scenario("failed", "rejected")
+def remote_agent_fails(mode):
+    return asks_remote(mode)
+
+
+@scenario()
+def remote_refused_by_server(mode):
+    return asks_remote("refused")
+
+
+@scenario("completed", "message", expect=Expected({LEAD: OK, ASK: OK, RESEARCHER: OK}))
+def remote_agent_answers(mode):
+    return asks_remote(mode)
+
+
+@scenario(expect=Expected({GRAPH: OK, RESEARCHER: Step(("unknown",)), WRITER: OK}, ("researcher",)))
+def remote_task_is_left_working(mode):
+    return run(graph_of(remote_researcher("working"), agent("writer", says())).build())
+
+
+@scenario(
+    steps={"agent team": None, GRAPH: error("timed out"), RESEARCHER: FAILED, MODEL: maybe(FAILED)},
+    notice=("researcher",),
+)
+def node_times_out(mode):
+    return run(graph_of(agent("researcher", Hang())).set_node_timeout(0.5).build())
+
+
+@scenario(steps={"agent team": None, GRAPH: error(DOWN)})
+def nested_result_exception(mode):
+    class Check(MultiAgentBase):
+        id = name = "check"
+
+        async def invoke_async(self, task, invocation_state=None, **options):
+            found = NodeResult(result=ConnectionError(DOWN), status=Status.FAILED)
+            return MultiAgentResult(status=Status.FAILED, results={"check": found})
+
+    return run(graph_of(Check()).build())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.answers import BUDGET_EXHAUSTED
+from ...core.error_types import BUDGET_EXHAUSTED
 from ...core.outcomes import AGENTS, Kind, Outcome, Verdict, failure
 from .. import attributes as attr
 from ..replies import unusable_reply
@@ -18,8 +18,13 @@ LIMIT_REACHED = "Function invocation limit reached before a final answer could b
 # An agent with no name is called by its id, and a workflow by its id or its builder.
 DEFAULT_NAMES = r"(WorkflowBuilder-)?[0-9a-f-]{36}|workflow|Sequential|Concurrent|GroupChat|Handoff|Magentic"
 
-# Agent and chat spans start with no attributes.
-_ROLES = {"invoke_agent": Kind.RUN, "chat": Kind.MODEL, "executor.process": Kind.NODE}
+# Agent and chat spans start with no attributes. `workflow.run` is from older versions.
+_ROLES = {
+    "invoke_agent": Kind.RUN,
+    "chat": Kind.MODEL,
+    "executor.process": Kind.NODE,
+    "workflow.run": Kind.RUN,
+}
 
 
 def _role(name: str, _attributes: Mapping[str, Any]) -> Role | None:
@@ -45,7 +50,7 @@ def _evidence(span: SpanRecord, role: Role) -> Verdict | None:
 
 DIALECT = Dialect(
     "Microsoft Agent Framework",
-    names=("executor.id",),
+    names=("executor.id", "workflow.name"),
     control_flow={
         "agent_framework.exceptions.UserInputRequiredException": Outcome.INTERRUPTED,
         "agent_framework._middleware.MiddlewareTermination": Outcome.SUCCESS,

@@ -44,8 +44,6 @@ class Dialect(NamedTuple):
     loops: bool = False
     # It sets OK on each step that succeeds, so no status means no outcome.
     marks_success: bool = False
-    # It sets OK on a step that was cancelled too.
-    ok_when_cancelled: bool = False
     # It records the conventions' metrics itself, such as `gen_ai.client.token.usage`.
     counts_tokens: bool = False
     # The kinds of span that it can leave open when their agent ends.

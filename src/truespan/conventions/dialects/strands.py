@@ -6,9 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.answers import BUDGET_EXHAUSTED
+from ...core.error_types import BUDGET_EXHAUSTED, TOOL_ERROR
 from ...core.outcomes import AGENTS, INTERRUPTED, UNKNOWN, Kind, Outcome, Verdict, failure, verdict_for
-from ...core.results import TOOL_ERROR
 from .. import attributes as attr
 from ..replies import unusable_reply
 from ..span_record import SpanRecord
@@ -92,6 +91,5 @@ DIALECT = Dialect(
     is_content=_CONTENT_KEYS.__contains__,
     default_names=f"{UNNAMED}|swarm|graph",
     loops=True,
-    ok_when_cancelled=True,
     leaks=(Kind.PLUMBING, Kind.MODEL),
 )

@@ -7,6 +7,7 @@ cancellation falls between two events. The span looks the same each time.
 |--------------------------------------------------------------|---------------|
 | a call still waits for a person                              | `interrupted` |
 | the last was its answer, a transfer or a task for another    | done          |
+| a sibling escalated, or its live session was closed          | `interrupted` |
 | the abort signal is set, or its task is being cancelled      | `cancelled`   |
 | it was closed for any other reason                           | `interrupted` |
 """
@@ -14,203 +15,324 @@ cancellation falls between two events. The span looks the same each time.
 from __future__ import annotations
 
 import asyncio
-from contextvars import ContextVar
+import contextvars
+import sys
 from typing import Any
 
-from ...conventions import attributes as attr
-from ...core.answers import UNUSABLE_REPLY
-from ...core.outcomes import AGENTS, INTERRUPTED, SUCCESS, Outcome, Verdict, failure, verdict_for
-from ...core.values import class_names
-from ...runtime import ambient, observing, pauses
-from ...runtime.identity import run_attributes
-from ...runtime.scopes import StepScope
-from ...runtime.step import TrackedStep
+from ...kit import (
+    INTEGRATIONS,
+    INTERRUPTED,
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Outcome,
+    Reader,
+    Step,
+    StepScope,
+    Verdict,
+    attr,
+    cancelled,
+    context,
+    error_types,
+    failure,
+    pauses,
+    run_attributes,
+    values,
+)
+
+ADK = INTEGRATIONS["adk"]
 
 # The innermost run or agent.
-current: ContextVar[AgentScope | None] = ContextVar("truespan-adk-agent", default=None)
+current: contextvars.ContextVar[EventScope | None] = contextvars.ContextVar("truespan-adk", default=None)
 
 
-class AgentScope(StepScope):
-    step: TrackedStep
+class EventScope(StepScope):
+    """Reads the events of a run or an agent. Its span starts and ends inside the generator."""
+
     variable = current
-    # ADK's invocation context and agent, once its first callback has shown them.
+    # ADK's invocation context, once the span has started.
     invocation: Any = None
-    agent: Any = None
+    # The last event that has content or an error. For an agent with a model, the last of its own.
     last_event: Any = None
+    # Whether the last event asks this agent to stop its members.
+    is_stopping = False
 
-    def __init__(self, step: TrackedStep) -> None:
-        super().__init__(step)
-        self.outer = current.get()
+    def __init__(self, agent: Any) -> None:
+        super().__init__(None)
+        self.agent = agent
+        self.has_model = hasattr(type(agent), "canonical_model")
+        outer = current.get()
+        self.outer: EventScope | None = outer if outer is None or outer.step is not None else outer.outer
         # The names of the tools that wait for a person, by the id of the request.
         self.waiting: dict[str, str] = {}
         # The latest agent directly inside this step, and inside each of its running tools.
-        self.inner: dict[TrackedStep | None, TrackedStep] = {}
-        if self.outer is not None:
-            self.outer.inner[step.owner()] = step
+        self.inner: dict[Step | None, Step] = {}
 
-    def begin(self, invocation: Any, agent: Any) -> None:
-        self.invocation, self.agent = invocation, agent
-        if not self.has_model():
-            self.step.answered()  # it is no loop, so its own end is its outcome
-        if self.outer is None:
+    def bind(self, step: Step, invocation: Any) -> None:
+        self.step, self.invocation, step.review = step, invocation, self.review
+        if self.outer is not None and self.outer.step is not None:
+            owner = step.owner()
+            self.outer.inner[owner if owner is not None and owner.kind is Kind.TOOL else None] = step
+            # An `AgentTool` makes up a session for each call.
+            step.describe(run_attributes(self.outer.step.attribute(attr.CONVERSATION_ID)))
+        else:
             metadata = invocation.run_config and invocation.run_config.custom_metadata
-            self.step.describe(run_attributes(invocation.session.id, invocation.user_id, metadata=metadata))
-        else:  # an `AgentTool` makes up a session for each call
-            self.step.describe(run_attributes(self.outer.step.attribute(attr.CONVERSATION_ID)))
+            step.describe(run_attributes(invocation.session.id, invocation.user_id, metadata=metadata))
+
+    def returned(self, value: Any) -> None:
+        """The span's end has ended the step."""
+
+    def raised(self, error: BaseException) -> None:
+        """The span's end has ended the step."""
 
     def yielded(self, event: Any) -> None:
-        if event.content or event.error_code or event.error_message:
-            self.last_event = event
+        if self.step is None:
+            return
         for call in event.get_function_calls() if event.long_running_tool_ids else ():
             if call.id in event.long_running_tool_ids:
                 asked = (call.args or {}).get("originalFunctionCall")
                 self.waiting[call.id] = asked.get("name", call.name) if isinstance(asked, dict) else call.name
         for response in event.get_function_responses() if self.waiting else ():
             self.waiting.pop(response.id, None)
+        self.read(self.step, event)
         # Readers commonly write their answer at the final response, and never come back for the end.
-        verdict = self.verdict_at(event) if self.has_model() and event.is_final_response() else None
-        self.step.last_word = verdict and (verdict, self.step.tracker.now())
+        is_final = self.has_model and event.is_final_response()
+        self.step.expect(self.verdict_at(self.step, event) if is_final else None)
 
-    def verdict_at(self, final_response: Any) -> Verdict | None:
+    def read(self, step: Step, event: Any) -> None:
+        if event.content or event.error_code or event.error_message:
+            self.last_event = event
+
+    def verdict_at(self, step: Step, final_response: Any) -> Verdict | None:
         if self.waiting:
             return INTERRUPTED
-        if final_response.author != self.agent.name or not final_response.content:
-            return None
-        return SUCCESS if self.step.unanswered is None else None
+        last = self.inner.get(None)
+        return last.expected[0] if last is not None and last.expected else None
 
-    def returned(self, value: Any) -> None:
-        self._conclude(is_closed=False)
-
-    def raised(self, error: BaseException) -> None:
-        if isinstance(error, GeneratorExit):
-            self._conclude(is_closed=True)
-        else:
-            self.step.report(None)
-
-    def is_done(self) -> bool:
-        event = self.last_event
-        if event is None or not self.has_model() or event.author != self.agent.name:
-            return False
-        tasks = {each.name for each in self.agent.sub_agents if getattr(each, "mode", None) == "task"}
-        hands_over = any(call.name in tasks for call in event.get_function_calls())
-        return bool(hands_over or event.actions.transfer_to_agent or event.is_final_response())
-
-    def has_model(self) -> bool:
-        return hasattr(type(self.agent), "canonical_model")
-
-    def paused(self) -> None:
-        pauses.note(self.step, None, self.waiting.values())
-
-    def read_answer(self) -> None:
-        """What the agent said last can differ from what its model did."""
-        event, unanswered = self.last_event, self.step.unanswered
-        if event is None or self.agent is None or event.author != self.agent.name:
-            return
-        if not self.has_model():
-            # A remote or custom agent reports its failure as an event.
-            if event.error_code or event.error_message:
-                self.step.gave_up(failure(event.error_message or event.error_code, event.error_code))
-        elif unanswered and event.content and event.content.role == "model" and not event.error_code:
-            # A callback rewrote the reply, or had it from another model. Fixed text for an error is neither.
-            was_rewritten = unanswered.error_type == UNUSABLE_REPLY and not event.finish_reason
-            if was_rewritten or (event.usage_metadata and unanswered.error_type != UNUSABLE_REPLY):
-                self.step.answered()
-
-    def _conclude(self, *, is_closed: bool) -> None:
-        verdict: Verdict | None = None
-        self.read_answer()
+    def review(self, verdict: Verdict) -> Verdict:
+        """The step's verdict, given that of its span."""
+        step = self.step
+        assert step is not None
+        is_cancelled = verdict.outcome is Outcome.CANCELLED
+        is_closed = verdict == INTERRUPTED or (is_cancelled and step.reported is None and self.was_let_go())
+        if verdict.failed and not is_closed:
+            return verdict
         if self.waiting:
-            self.paused()
-            verdict = INTERRUPTED
-        elif self.is_done():
-            if self.step.unanswered is None:
-                self.step.answered()
-            verdict = SUCCESS
-        elif self.invocation is not None and self.invocation.is_aborted:
-            verdict = verdict_for(Outcome.CANCELLED, "the run was aborted", "CancelledError")
-        elif is_closed and self.step.reported in (None, INTERRUPTED):  # or its remote task has ended
-            verdict = self.cut_off()
-        self.step.report(verdict or self.step.reported)
+            pauses.note(step, self.pause_key(), self.waiting.values())
+            return INTERRUPTED
+        if self.is_done(step):
+            return SUCCESS
+        if getattr(self.invocation, "is_aborted", False):
+            return cancelled("the run was aborted")
+        return self.cut_off() if is_closed else verdict
 
-    def cut_off(self) -> Verdict:
-        task: Any = asyncio.current_task()
-        is_cancelled = task is not None and task.cancelling()
-        return verdict_for(Outcome.CANCELLED, None, "CancelledError") if is_cancelled else INTERRUPTED
+    def was_let_go(self) -> bool:
+        """Whether a cancellation is only the way in which ADK stops this step on purpose."""
+        raise NotImplementedError
 
+    def is_done(self, step: Step) -> bool:
+        raise NotImplementedError
 
-class RunScope(AgentScope, observing.ReaderScope):
-    def raised(self, error: BaseException) -> None:
-        # The sync entry point cancels the run when its reader leaves.
-        has_left = self.has_left and not isinstance(error, Exception)
-        super().raised(GeneratorExit() if has_left else error)
-
-    def is_done(self) -> bool:
-        """Readers commonly stop at the final response, and the run is over then."""
-        last = self.inner.get(self.step)
-        verdict = None if last is None or not self.has_model() else last.verdict
-        if verdict is None or self.last_event is None or not self.last_event.is_final_response():
-            return False
-        if verdict.is_error and self.has_left:
-            self.step.gave_up(verdict)
-        return verdict.outcome in (Outcome.SUCCESS, Outcome.ERROR)
-
-    def verdict_at(self, final_response: Any) -> Verdict | None:
-        last = self.inner.get(self.step)
-        return last.last_word[0] if last is not None and last.last_word else None
-
-    def paused(self) -> None:
-        # An `AgentTool` throws its session away, so nothing can resume a run inside another.
-        pauses.note(self.step, None if self.outer else _session_key(self.invocation), self.waiting.values())
-
-    def read_answer(self) -> None:
-        pass
+    def pause_key(self) -> tuple[str, ...] | None:
+        return None
 
     def cut_off(self) -> Verdict:
         return INTERRUPTED
 
 
-def events_of_span(_: object, args: Any, kwargs: Any) -> AgentScope | None:
-    """ADK runs the events of a run, an agent or a model call in the context of the nearest span."""
-    step, outer = ambient.current_step(args[0]), current.get()
-    if step is None or step.kind not in AGENTS or not step.observed or (outer and outer.step is step):
+class AgentScope(EventScope):
+    # The failure of a tool whose result is the agent's answer.
+    final_failure: Verdict | None = None
+    # LiteLLM's stop reason for the reply that is being read.
+    native_reason: str | None = None
+    _code: Step | None = None
+
+    def __init__(self, agent: Any, *_: object) -> None:
+        super().__init__(agent)
+        self.failed_toolsets: set[int] = set()
+
+    def read(self, step: Step, event: Any) -> None:
+        is_own = event.author == self.agent.name
+        if is_own or not self.has_model:
+            super().read(step, event)
+        self.is_stopping = bool(event.actions.escalate) and values.is_class(
+            self.agent, "google", "ParallelAgent"
+        )
+        for part in parts_of(event.content) if is_own and self.has_model and not event.partial else ():
+            self._follow_code(step, part)
+
+    def verdict_at(self, step: Step, final_response: Any) -> Verdict | None:
+        if self.waiting or final_response.author != self.agent.name:
+            return super().verdict_at(step, final_response)
+        has_failed = step.unanswered or self.final_failure or self._failure_in(final_response)
+        return SUCCESS if final_response.content and not has_failed else None
+
+    def review(self, verdict: Verdict) -> Verdict:
+        if self._code is not None and not verdict.failed:
+            self._code.finish(UNKNOWN)
+        return super().review(verdict)
+
+    def was_let_go(self) -> bool:
+        return self.reader_left or self._is_stopped_on_purpose()
+
+    def is_done(self, step: Step) -> bool:
+        """Also tells the step whether it has an answer, since a callback can change what its model said."""
+        event, step.is_loop = self.last_event, self.has_model
+        if event is not None and step.unanswered and self._is_replaced_reply(event, step.unanswered):
+            step.answered()
+        if step.unanswered is None and (found := self.final_failure or (event and self._failure_in(event))):
+            step.gave_up(found)
+        if not self.has_model:
+            step.set_output(text_of(event and event.content))
+            return self.is_stopping
+        is_done = event is not None and (event.is_final_response() or self._hands_over(event))
+        is_live = self.invocation.live_request_queue is not None  # a session need not end with an answer
+        step.result = is_live or (is_done and has_content(event.content)) or None
+        return is_done
+
+    def cut_off(self) -> Verdict:
+        task = asyncio.current_task()
+        is_cancelled = getattr(task, "cancelling", bool)() and not self._is_stopped_on_purpose()
+        return cancelled() if is_cancelled else INTERRUPTED
+
+    def _is_stopped_on_purpose(self) -> bool:
+        scope = self.outer
+        while scope is not None and not scope.is_stopping:
+            scope = scope.outer
+        return scope is not None or getattr(self.invocation.live_request_queue, "closed", False)
+
+    def _hands_over(self, event: Any) -> bool:
+        tasks = {each.name for each in self.agent.sub_agents if getattr(each, "mode", None) == "task"}
+        return bool(event.actions.transfer_to_agent) or any(
+            c.name in tasks for c in event.get_function_calls()
+        )
+
+    def _is_replaced_reply(self, event: Any, cause: Verdict) -> bool:
+        """A callback rewrote the reply, or had it from another model. Fixed text for an error is neither."""
+        if not (self.has_model and event.content and event.content.role == "model") or event.error_code:
+            return False
+        if cause.error_type == error_types.UNUSABLE_REPLY:
+            return not event.finish_reason
+        return bool(event.usage_metadata)
+
+    def _failure_in(self, event: Any) -> Verdict | None:
+        """A remote or custom agent reports its failure as an event, and ADK flags an empty reply so."""
+        if event.author != self.agent.name:
+            return None
+        if (event.error_code or event.error_message) and not (self.has_model and has_content(event.content)):
+            return failure(event.error_message or event.error_code, event.error_code)
+        return self._schema_failure(event) if self.has_model and event.is_final_response() else None
+
+    def _schema_failure(self, final_response: Any) -> Verdict | None:
+        """ADK validates a structured answer only after the agent's span has ended, if at all."""
+        schema, text = self.agent.output_schema, text_of(final_response.content)
+        is_ignored = getattr(self.agent, "mode", None) == "task" or self.invocation.live_request_queue
+        if not (schema and text) or is_ignored or not values.is_plain_model(schema):
+            return None
+        try:
+            sys.modules["google.adk.utils._schema_utils"].validate_schema(schema, text)
+        except ValueError as error:
+            return failure(error, error_types.INVALID_CALL)._replace(exception=None)
         return None
-    return RunScope(step) if step.observed[0].is_workflow else AgentScope(step)  # type: ignore[attr-defined]
+
+    def _follow_code(self, step: Step, part: Any) -> None:
+        """ADK has no span for code that an executor or the provider runs."""
+        if part.executable_code and self._code is None:
+            self._code = ADK.start(Kind.TOOL, "code", step, input=part.executable_code.code)
+            self._code.task = None  # mended code is the same work, however different
+        if (result := part.code_execution_result) and self._code is not None:
+            code, self._code = self._code, None
+            code.set_output(result.output)
+            has_failed = result.outcome in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+            last_line = (result.output or "").strip().rpartition("\n")[2]
+            code.finish(
+                failure(last_line or "the code failed", error_types.TOOL_ERROR) if has_failed else SUCCESS
+            )
+
+
+class RunScope(EventScope, Reader):
+    def __init__(self, runner: Any, *_: object) -> None:
+        super().__init__(runner.agent)
+        self.place = ADK.here()
+
+    def was_let_go(self) -> bool:
+        return self.has_left  # the sync entry point cancels the run when its reader leaves
+
+    def is_done(self, step: Step) -> bool:
+        """Readers commonly stop at the final response, and the run is over then."""
+        if not self.has_model:
+            step.set_output(text_of(self.last_event and self.last_event.content))
+            return False
+        last = self.inner.get(None)
+        verdict = last and last.verdict
+        if verdict is None or self.last_event is None or not self.last_event.is_final_response():
+            return False
+        if verdict.is_error and self.has_left:
+            step.gave_up(verdict)
+        return verdict.outcome in (Outcome.SUCCESS, Outcome.ERROR)
+
+    def pause_key(self) -> tuple[str, ...] | None:
+        """An `AgentTool` throws its session away, so nothing can resume a run inside another."""
+        invocation = self.invocation
+        return None if self.outer else ("adk", invocation.app_name, invocation.user_id, invocation.session.id)
 
 
 def run_starts(_: object, args: Any, kwargs: Any) -> None:
     invocation, scope = kwargs["invocation_context"], current.get()
-    if not isinstance(scope, RunScope) or scope.invocation is not None:
+    if not isinstance(scope, RunScope) or scope.step is not None or ADK.here() is scope.place:
+        return  # a live session has no span for its run
+    if context.own_step() is None:
+        _label_invocation(invocation.agent or scope.agent)
+    if (step := context.own_step()) is None:
         return
-    scope.begin(invocation, invocation.agent)
-    scope.step.task = text_of(invocation.user_content) or None
-    if scope.outer is not None:
-        return
-    events = invocation.session.events
-    pause = pauses.resume(_session_key(invocation))
+    scope.bind(step, invocation)
+    step.task = text_of(invocation.user_content) or None
+    events, pause = invocation.session.events, pauses.resume(scope.pause_key())
     # A new question in place of an answer to the request leaves the pause behind.
     if pause is not None and events and (events[-1].author != "user" or events[-1].get_function_responses()):
-        pause.carry_into(scope.step)
+        pause.carry_into(step)
 
 
-def agent_starts(_: object, args: Any, kwargs: Any) -> None:
-    scope = current.get()
-    if scope is not None and scope.invocation is None:
-        scope.begin(kwargs["callback_context"]._invocation_context, kwargs["agent"])
-        if "RemoteA2aAgent" in class_names(scope.agent):
-            observing.proxies.add(scope.step)
+def _label_invocation(root: Any) -> None:
+    """Make the older schema's `invocation` span the run. An agent and its workflow are one step."""
+    if hasattr(type(root), "find_agent"):
+        context.label_current_span({attr.OPERATION: "invoke_workflow", "gen_ai.workflow.name": root.name})
+    else:
+        context.label_current_span({attr.OPERATION: "invoke_agent", attr.AGENT_NAME: root.name})
+
+
+def agent_started(_: object, __: object, args: Any, kwargs: Any) -> None:
+    (span, agent, invocation), scope = args, current.get()
+    if isinstance(scope, AgentScope) and scope.step is None and (step := context.own_step(span)):
+        scope.bind(step, invocation)
+        step.is_proxy = values.is_class(agent, "google", "RemoteA2aAgent")
 
 
 def node_ran(_: object, runner: Any, args: Any, kwargs: Any) -> None:
     """A node or an inner graph that pauses simply returns. An agent's span has ended by now."""
-    context, step = args[0], ambient.current_step()
-    is_agent = hasattr(type(context.node), "find_agent")
-    if step is not None and not is_agent and context.interrupt_ids and context.error is None:
+    node_context, step = args[0], context.current_step()
+    is_agent = hasattr(type(node_context.node), "find_agent")
+    if step is not None and not is_agent and node_context.interrupt_ids and node_context.error is None:
         step.report(INTERRUPTED)
 
 
+def carry_trace_to_thread(_: object, args: Any, kwargs: Any) -> None:
+    """Older versions give the run's thread an empty context. The application's own variables stay out."""
+    if (target := kwargs.get("target")) is not None:
+        carried = contextvars.Context()
+        for variable, value in contextvars.copy_context().items():
+            if variable.name.startswith(("truespan", "current_context")):
+                carried.run(variable.set, value)
+        kwargs["target"] = lambda *given: carried.run(target, *given)
+
+
+def parts_of(content: Any) -> list[Any]:
+    return (content and content.parts) or []
+
+
 def text_of(content: Any) -> str:
-    return "".join(part.text for part in (content and content.parts) or () if part.text and not part.thought)
+    return "".join(part.text for part in parts_of(content) if part.text and not part.thought)
 
 
-def _session_key(invocation: Any) -> tuple[str, ...]:
-    return "adk", invocation.app_name, invocation.user_id, invocation.session.id
+def has_content(content: Any) -> bool:
+    return any(not part.thought and (part.text is None or part.text.strip()) for part in parts_of(content))

@@ -6,121 +6,173 @@ import dataclasses
 import sys
 from typing import Any
 
-from opentelemetry import context as otel_context
-
-from ...conventions import attributes as attr
-from ...conventions.control_flow import verdict_of_exception
-from ...conventions.replies import unusable_reply
-from ...core.outcomes import INTERRUPTED, SUCCESS, Kind, Outcome, Verdict, failure
-from ...core.reasons import reason_from, shortened
-from ...core.results import APPROVAL_REJECTED, TOOL_ERROR, verdict_of_result
-from ...core.values import class_names, is_a
-from ...runtime import ambient
-from ...runtime.step import TrackedStep
-from . import agents
+from ...kit import (
+    INTERRUPTED,
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Outcome,
+    Reply,
+    Step,
+    Verdict,
+    attr,
+    context,
+    error_types,
+    failure,
+    values,
+    verdict_of_exception,
+    verdict_of_result,
+)
+from .agents import ADK, AgentScope, current, has_content, text_of
 
 
 def tool_starts(_: object, args: Any, kwargs: Any) -> None:
-    step, tool, context = _tool_step(), kwargs["tool"], kwargs["tool_context"]
+    step, tool, call = _tool_step(), kwargs["tool"], kwargs["tool_context"]
     if step is None:
         return
-    step.describe({attr.CALL_ID: context.function_call_id})
+    step.describe({attr.CALL_ID: call.function_call_id})
     step.task = kwargs["tool_args"]
     if _runs_agent(tool):
         step.hands_to(tool.agent.name, attr.RETURN_TO_CALLER)
     # ADK would put an agent that this call runs beside the call, where one failure would count as two.
-    context._telemetry_context = dataclasses.replace(
-        context._telemetry_context, otel_context=otel_context.get_current()
-    )
+    if hasattr(call, "_telemetry_context"):
+        call._telemetry_context = dataclasses.replace(call._telemetry_context, otel_context=ADK.here())
 
 
 def tool_raised(_: object, args: Any, kwargs: Any) -> None:
-    step, error = _tool_step(), kwargs["error"]
-    if step is None:
-        return
-    if type(kwargs["tool"]).__name__ == "BaseTool":
+    step, tool, error = _tool_step(), kwargs["tool"], kwargs["error"]
+    if type(tool).__name__ == "BaseTool":
         # It stands in for an unknown tool, and the rest of the message is general advice.
-        step.report(failure(str(error).partition("\n")[0], type(error).__name__))
-    else:
+        verdict = failure(str(error).partition("\n")[0], error_types.UNKNOWN_TOOL)
+        if step is None:  # older versions have no span for it
+            _add_failed_call(tool.name, kwargs["tool_context"].function_call_id, verdict)
+        else:
+            step.report(verdict)
+    elif step is not None:
         step.report(verdict_of_exception(error))
 
 
 def tool_returned(_: object, args: Any, kwargs: Any) -> None:
-    step, context = _tool_step(), kwargs["tool_context"]
+    step, call, scope = _tool_step(), kwargs["tool_context"], current.get()
     if step is None:
         return
     if step.reported is None:  # or it raised, and this result is a callback's
         step.set_output(kwargs["result"])
-        step.report(_verdict(step, kwargs["tool"], context, kwargs["result"]))
-    if target := context.actions.transfer_to_agent:
+        step.report(_verdict(step, kwargs["tool"], call, kwargs["result"]))
+    if target := call.actions.transfer_to_agent:
         step.hands_to(target, attr.PASS_CONTROL)
-        if context._invocation_context.agent.root_agent.find_agent(target) is None:
-            step.report(failure(f"there is no agent named {target!r}", "ValueError"))
-    if context.actions.skip_summarization and (agent := step.agent()) is not None:
+        if call._invocation_context.agent.root_agent.find_agent(target) is None:
+            step.report(failure(f"there is no agent named {target!r}", error_types.UNKNOWN_AGENT))
+    if call.actions.skip_summarization and isinstance(scope, AgentScope):
         verdict = step.reported if step.reported and step.reported.failed else step.unanswered
-        if verdict is not None:  # the agent ends with this result
-            agent.gave_up(verdict)
+        scope.final_failure = verdict._replace(exception=None) if verdict and verdict.failed else None
 
 
 def tool_ends(_: object, args: Any, kwargs: Any) -> None:
-    step, scope, passing = _tool_step(), agents.current.get(), sys.exc_info()[1]
+    step, scope, passing = _tool_step(), current.get(), sys.exc_info()[1]
     if step is None:
         return
     if scope is not None:
         scope.inner.pop(step, None)
     if kwargs.get("error") is not None:
-        step.report(None)  # the span has it
+        step.report(verdict_of_exception(kwargs["error"]))
     elif step.reported is None and kwargs.get("function_response_event") is None and passing is not None:
         step.report(verdict_of_exception(passing))
 
 
-def model_replied(_: object, args: Any, kwargs: Any) -> None:
-    step, reply = ambient.current_step(), args[2]
-    if step is None or step.kind is not Kind.MODEL:
+def replaced(_: object, args: Any, kwargs: Any) -> None:
+    """A callback gave a result in the tool's place. It may be a refusal, or come from a cache."""
+    if args[1] == "before_tool_callback" and (step := _tool_step()) is not None and step.reported is None:
+        step.report(UNKNOWN)
+
+
+def toolset_failed(error: BaseException, toolset: Any, args: Any, kwargs: Any) -> None:
+    """ADK lists a toolset before each model call, and one step for each agent says enough."""
+    scope = current.get()
+    if (
+        isinstance(error, Exception)
+        and isinstance(scope, AgentScope)
+        and id(toolset) not in scope.failed_toolsets
+    ):
+        scope.failed_toolsets.add(id(toolset))
+        _add_failed_call(
+            toolset.tool_name_prefix or type(toolset).__name__, None, verdict_of_exception(error)
+        )
+
+
+def streaming_tool_failed(error: BaseException, _: object, args: Any, kwargs: Any) -> None:
+    """The call's span ended when the tool began to stream."""
+    if isinstance(error, Exception):
+        _add_failed_call(args[1].name, args[3].function_call_id, verdict_of_exception(error))
+
+
+def litellm_replied(_: object, args: Any, kwargs: Any) -> None:
+    reply, scope = Reply(), current.get()
+    reply.read(args[0])
+    if reply.native_reason and isinstance(scope, AgentScope):
+        scope.native_reason = reply.native_reason
+
+
+def model_replied(_: object, __: object, args: Any, kwargs: Any) -> None:
+    step, response, scope = context.own_step(), args[-1], current.get()
+    if step is None or step.kind is not Kind.MODEL or response.partial:
         return
-    parts = (reply.content and reply.content.parts) or ()
-    has_content = any(not part.thought and (part.text is None or part.text.strip()) for part in parts)
+    reply = Reply()
+    reply.read(response)
+    reply.text, reply.has_other_content = text_of(response.content), has_content(response.content)
     # A prompt that was blocked has an error code and no finish reason.
-    code = getattr(reply.error_code, "value", reply.error_code)
-    verdict = unusable_reply(code or getattr(reply.finish_reason, "value", None), has_content=has_content)
-    if verdict is not None and reply.error_message:
-        verdict = verdict._replace(reason=shortened(f"{verdict.reason}: {reason_from(reply.error_message)}"))
-    elif verdict is None and code and not has_content:
-        verdict = failure(reply.error_message or code, code)
-    step.report(verdict)
+    reply.native_reason, reply.error = response.error_code, response.error_message
+    if isinstance(scope, AgentScope) and scope.native_reason:
+        reply.native_reason, scope.native_reason = scope.native_reason, None
+    if (usage := response.usage_metadata) and usage.thoughts_token_count:
+        _count_thoughts_once(reply, usage)
+    verdict = step.replied(reply)
+    if verdict.failed and response.error_message and not response.finish_reason:
+        step.report(failure(response.error_message, response.error_code))
+    # The span can stay open until whatever comes next, which then closes or cancels it.
+    step.review = lambda own: own if own.is_error else SUCCESS
 
 
-def _verdict(step: TrackedStep, tool: Any, context: Any, result: Any) -> Verdict | None:
+def _count_thoughts_once(reply: Reply, usage: Any) -> None:
+    """ADK 1 leaves Gemini's thoughts out, and ADK 2 adds LiteLLM's to a count that already has them."""
+    if usage.total_token_count == (usage.prompt_token_count or 0) + (usage.candidates_token_count or 0):
+        reply.attributes[attr.OUTPUT_TOKENS] = usage.candidates_token_count
+    context.label_current_span(reply.attributes)
+
+
+def _verdict(step: Step, tool: Any, call: Any, result: Any) -> Verdict | None:
     """None leaves it to the span, since many of ADK's own tools know their own forms of failure."""
-    actions, confirmation = context.actions, context.tool_confirmation
-    if actions.requested_tool_confirmations or actions.requested_auth_configs:
+    if call.actions.requested_tool_confirmations or call.actions.requested_auth_configs:
         return INTERRUPTED
     if tool.is_long_running and result is None:
         return INTERRUPTED
-    if (
-        confirmation is not None
-        and not confirmation.confirmed
-        and (found := verdict_of_result(step.name, result)).failed
-    ):
-        return found._replace(error_type=APPROVAL_REJECTED)
-    scope = agents.current.get()
+    scope = current.get()
     if _runs_agent(tool) and scope is not None and (inner := scope.inner.get(step)) and inner.verdict:
         # Both come back as plain text: an agent's exception, and a pause that an `AgentTool` cannot pass on.
         if inner.verdict.failed:
             return inner.verdict._replace(exception=None, forced=None)
         if inner.verdict.outcome is Outcome.INTERRUPTED:
-            return failure(f"{inner.name} paused, and an AgentTool cannot resume it", TOOL_ERROR)
+            return failure(f"{inner.name} paused, and an AgentTool cannot resume it", error_types.TOOL_ERROR)
     verdict = verdict_of_result(step.name, result)
+    if verdict.failed and call.tool_confirmation is not None and not call.tool_confirmation.confirmed:
+        return verdict._replace(error_type=error_types.APPROVAL_REJECTED)
     # ADK takes any `error` for a failure, also a margin of error.
-    overrules_adk = verdict is not SUCCESS or (is_a(result, dict) and dict.__contains__(result, "error"))
+    overrules_adk = verdict is not SUCCESS or (
+        values.is_a(result, dict) and dict.__contains__(result, "error")
+    )
     return verdict if overrules_adk else None
 
 
+def _add_failed_call(name: str, call_id: str | None, verdict: Verdict) -> None:
+    if (scope := current.get()) is not None and scope.step is not None:
+        ADK.infer(Kind.TOOL, name, scope.step, {attr.CALL_ID: call_id}).finish(verdict)
+
+
 def _runs_agent(tool: object) -> bool:
-    return "AgentTool" in class_names(tool)
+    return values.is_class(tool, "google", "AgentTool")
 
 
-def _tool_step() -> TrackedStep | None:
+def _tool_step() -> Step | None:
     """A tool that is a graph's node has only the node's span."""
-    step = ambient.current_step()
-    return step if step is not None and step.observed and step.kind in (Kind.TOOL, Kind.NODE) else None
+    step = context.own_step()
+    return step if step is not None and step.kind in (Kind.TOOL, Kind.NODE) else None
