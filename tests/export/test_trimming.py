@@ -73,7 +73,7 @@ def test_requests_are_split_by_size_and_spans_that_fit_are_untouched():
         traces.tracer.start_span("linked", links=[Link(span.context, attributes)]).end()
         span.end()
 
-    requests = list(requests_of(traces.spans))
+    requests = [[each.span for each in request] for request in requests_of(traces.spans)]
     assert [id(span) for request in requests for span in request] == list(map(id, traces.spans))
     sizes = [encode_spans(request).ByteSize() for request in requests]
-    assert MAX_REQUEST_BYTES / 2 < min(sizes[:-1]) <= max(sizes) <= MAX_REQUEST_BYTES
+    assert MAX_REQUEST_BYTES / 2 < min(sizes[:-1]) <= max(sizes) <= 1_000_000

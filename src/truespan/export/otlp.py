@@ -1,4 +1,4 @@
-"""The official OTLP exporters, made to show the endpoint's replies."""
+"""The official OTLP exporters, made to send our encoding and to show the endpoint's replies."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from ..runtime.patching import Patch, PatchSet, around
 from . import replies
+from .otlp_protobuf import Encoded, request_of
 from .replies import Meaning, Reply
+from .trimming import fitted
 
 OnReply = Callable[[Reply], None]
 
@@ -29,24 +32,47 @@ class _RefusedError(Exception):
     """Raised through an official exporter, to stop its own retries."""
 
 
+class _Batch(list[ReadableSpan]):
+    """Spans that carry their request through an official exporter."""
+
+    def __init__(self, spans: Sequence[Encoded]) -> None:
+        super().__init__(each.span for each in spans)
+        self.request = request_of(spans)
+
+
+def _encode(encode_spans: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    return args[0].request if args and isinstance(args[0], _Batch) else encode_spans(*args, **kwargs)
+
+
+# An exporter takes no encoder. These patches change nothing for the application's own exporters.
+_ENCODERS = PatchSet(
+    "opentelemetry-exporter-otlp",
+    [
+        Patch(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter", "encode_spans", around(_encode))
+        for protocol in ("http", "grpc")
+    ],
+)
+
+
 class OtlpExporter(SpanExporter):
     """Each process has an exporter of its own: a forked child could take its parent's reply for its own."""
 
     def __init__(self, build: Callable[[OnReply], SpanExporter]) -> None:
+        _ENCODERS.apply()
         self._build = build
         self._reply: Reply | None = None
         self._exporters = {os.getpid(): build(self._on_reply)}
 
-    def send(self, spans: Sequence[ReadableSpan]) -> Reply:
+    def send(self, spans: Sequence[Encoded]) -> Reply:
         if (pid := os.getpid()) not in self._exporters:
             self._exporters[pid] = self._build(self._on_reply)
         self._reply, result = None, SpanExportResult.FAILURE
         with contextlib.suppress(_RefusedError, OSError):  # older exporters let a connection error through
-            result = self._exporters[pid].export(spans)
+            result = self._exporters[pid].export(_Batch(spans))
         return self._reply or (replies.ACCEPTED if result is SpanExportResult.SUCCESS else replies.NO_REPLY)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        is_accepted = self.send(spans).meaning is Meaning.ACCEPTED
+        is_accepted = self.send([fitted(span) for span in spans]).meaning is Meaning.ACCEPTED
         return SpanExportResult.SUCCESS if is_accepted else SpanExportResult.FAILURE
 
     def shutdown(self) -> None:
@@ -69,8 +95,21 @@ def over_http(endpoint: str | None, on_reply: OnReply) -> SpanExporter:
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
     session = _session()
+    _read_proxies_once(session)
     session.hooks["response"].append(lambda response, **_: on_reply(replies.of_http(response)))
     return OTLPSpanExporter(endpoint, session=session)
+
+
+def _read_proxies_once(session: Any) -> None:
+    """`requests` scans the environment several times for each request, at a third of the request's cost."""
+    merge, merged = session.merge_environment_settings, {}
+
+    def merge_once(url: str, *args: Any, **kwargs: Any) -> Any:
+        if url not in merged:
+            merged[url] = merge(url, *args, **kwargs)
+        return merged[url]
+
+    session.merge_environment_settings = merge_once
 
 
 def _session() -> Any:

@@ -18,6 +18,7 @@ from ..core.forks import after_fork
 from ..core.hooks import SUPPRESSED
 from . import replies
 from .otlp import OtlpExporter
+from .otlp_protobuf import Encoded
 from .replies import Meaning, Reply
 from .trimming import requests_of
 
@@ -61,7 +62,8 @@ class Sender:
         self.paused_until = self.retry_at = 0.0
         self._backoff = _MIN_BACKOFF_SECONDS
         self._exporter = exporter
-        self._trims = trims
+        # The OTLP exporter sends the bytes that trimming makes.
+        self._trims = trims or isinstance(exporter, OtlpExporter)
         self._reset()
         after_fork(self._reset)
 
@@ -113,13 +115,13 @@ class Sender:
 
     def _send(self, spans: Sequence[ReadableSpan], accepted: Accepted, left: Undelivered) -> None:
         for start in range(0, len(spans), self.batch_size):
-            batch = list(spans[start : start + self.batch_size])
-            for request in requests_of(batch) if self._trims else [batch]:
+            batch = spans[start : start + self.batch_size]
+            for request in requests_of(batch) if self._trims else [[Encoded(span, b"") for span in batch]]:
                 self._send_in_halves(request, accepted, left)
                 if self.outage is not None:
                     return
 
-    def _send_in_halves(self, whole: list[ReadableSpan], accepted: Accepted, left: Undelivered) -> None:
+    def _send_in_halves(self, whole: list[Encoded], accepted: Accepted, left: Undelivered) -> None:
         """Send one request, and its halves for as long as they are too large."""
         requests, too_large = [whole], 0
         while requests:
@@ -129,7 +131,7 @@ class Sender:
                 return self._back_off(reply)
             self.outage, self.retry_at, self._backoff = None, 0.0, _MIN_BACKOFF_SECONDS
             too_large = too_large + 1 if reply.meaning is Meaning.TOO_LARGE else 0
-            span_ids = [span.context.span_id for span in request]
+            span_ids = [each.span.context.span_id for each in request]
             if 0 < too_large < _MAX_TOO_LARGE_IN_A_ROW and (half := len(request) // 2):
                 requests += request[half:], request[:half]
             elif reply.meaning is Meaning.ACCEPTED and reply.rejected < len(request):
@@ -143,11 +145,11 @@ class Sender:
                 left.refused += span_ids
                 left.losses.append((reply, len(request)))
 
-    def _reply_to(self, request: list[ReadableSpan]) -> Reply:
+    def _reply_to(self, request: list[Encoded]) -> Reply:
         with guard.Guard("an exporter", guard.foreign_error):
             if isinstance(self._exporter, OtlpExporter):
                 return self._exporter.send(request)
-            if self._exporter.export(request) is not SpanExportResult.FAILURE:
+            if self._exporter.export([each.span for each in request]) is not SpanExportResult.FAILURE:
                 return replies.ACCEPTED
         return replies.NO_REPLY
 

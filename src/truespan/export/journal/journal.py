@@ -95,8 +95,7 @@ class Journal(SpanProcessor):
                 key, line = span.context.span_id, self._line(START, span, self._known(span))
                 self._open[key] = weakref.ref(span)
                 self._log.put(key, line, _START_SHARE)
-                if not self._beating:
-                    self._schedule_heartbeat()
+                self._schedule_heartbeat()
         except Exception as error:
             guard.internal_error("the journal", error)
 
@@ -129,9 +128,8 @@ class Journal(SpanProcessor):
                 self._log.forget((key,))
             if started and (is_error or (span.attributes or {}).get(attr.OUTCOME) in _FAILURES):
                 self._store_counts_above(started())
-            if not self._beating and line:
-                self._schedule_heartbeat()
         except Exception as error:
+            self.discard(span.context.span_id)
             guard.internal_error("the journal", error)
 
     @guard.Guard("the journal")
@@ -152,6 +150,7 @@ class Journal(SpanProcessor):
                 self._store_settled(destination, list(stored - done))
             if done:
                 self._log.forget(done)
+        self._schedule_heartbeat()
 
     def _store_settled(self, destination: str, span_ids: list[int]) -> None:
         """Without this, each recovery would send again to one destination all that another still lacks."""
@@ -201,7 +200,7 @@ class Journal(SpanProcessor):
                 return line
         except _UNENCODABLE:
             pass
-        return records.span_line(tag, fitted(span), origin, known)
+        return records.span_line(tag, fitted(span).span, origin, known)
 
     def _known(self, span: Span) -> dict[str, Any] | None:
         """What the ledger knows of an open span's step, and the span would say only at its end."""
@@ -243,24 +242,26 @@ class Journal(SpanProcessor):
         return number
 
     def _schedule_heartbeat(self) -> None:
+        if self._beating:
+            return
         with self._log.lock:
             was_beating, self._beating = self._beating, True
         if not was_beating and not self._closed:
             timer.call_weakly(HEARTBEAT_SECONDS, self._heartbeat)
 
     def _heartbeat(self) -> None:
-        """Maintain the file and refresh the open spans, once a second while the journal has spans."""
+        """Maintain the file and refresh the open spans, once a second while any is open."""
         if self._closed:
             return
+        had_open_spans = bool(self._open)
         try:
-            was_idle = not self._log.has_spans()
             if self._log.maintain():
                 for destination, span_ids in self._settled.items():
                     self._store_settled(destination, list(span_ids))
             self._refresh()
         finally:
             self._beating = False
-        if not was_idle or self._open or self._log.has_spans():
+        if had_open_spans or self._open:
             self._schedule_heartbeat()
 
     def _refresh(self) -> None:

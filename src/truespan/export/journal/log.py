@@ -106,6 +106,7 @@ class Log:
                 if exists:
                     self._limit = limit
                     locks.mark_as_live(self._file)  # again, in case the application has read the file
+                    self._truncate_if_empty()
             if not exists and limit < MAX_FILE_BYTES // 64:
                 raise OSError(errno.EFBIG, "the directory is at its size limit; run `truespan recover` on it")
             if not exists or self._is_worth_rewriting():
@@ -119,6 +120,15 @@ class Log:
 
     def has_spans(self) -> bool:
         return any(key > 0 for key in self.places.copy())
+
+    def _truncate_if_empty(self) -> None:
+        """The usual way to clear out old lines at light traffic. It is far cheaper than a new file."""
+        if not self.has_spans():
+            places = [divmod(place, _MAX_LENGTH) for place in self.places.copy().values()]
+            size = len(records.HEADER) + sum(length for _, length in places)
+            if size < self._size and all(offset + length <= size for offset, length in places):
+                self._size = size
+                os.ftruncate(self._file, size)
 
     def _is_worth_rewriting(self) -> bool:
         enough = min(_MIN_GARBAGE, self._limit // 8)

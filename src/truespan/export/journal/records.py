@@ -81,6 +81,7 @@ def accepted_line(destination: str, span_ids: Iterable[int]) -> bytes:
 def span_line(tag: str, span: ReadableSpan, origin: int, known: Mapping[str, Any] | None = None) -> bytes:
     """A `START` or an `END` record, with the attributes in `known` added."""
     context, parent, status = span.context, span.parent, span.status
+    attributes = attributes_copied(span)
     record = [
         tag,
         context.span_id,
@@ -91,17 +92,22 @@ def span_line(tag: str, span: ReadableSpan, origin: int, known: Mapping[str, Any
         span.kind.value,
         span.start_time,
         span.end_time,
-        {**attributes_copied(span), **(known or {})},
+        {**attributes, **known} if known else attributes,
         context.trace_flags,
-        # The record of a plain span stops here.
-        status.status_code.value,
-        status.description,
-        [(event.name, event.timestamp, event.attributes or {}) for event in span.events],
-        [(*_context_fields(link.context), link.attributes or {}) for link in span.links],
-        (span.dropped_attributes, span.dropped_events, span.dropped_links),
-        context.trace_state.to_header(),
-        parent is not None and parent.is_remote,
     ]
+    events, links, is_remote = span.events, span.links, parent is not None and parent.is_remote
+    dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
+    # The record of a plain span stops there.
+    if events or links or is_remote or any(dropped) or context.trace_state or not status.is_unset:
+        record += (
+            status.status_code.value,
+            status.description,
+            [(event.name, event.timestamp, event.attributes or {}) for event in events],
+            [(*_context_fields(link.context), link.attributes or {}) for link in links],
+            dropped,
+            context.trace_state.to_header(),
+            is_remote,
+        )
     return line_of(record)
 
 
