@@ -1,4 +1,4 @@
-"""Runs the deployment recipes in `docs/crashes.md`."""
+"""Runs the recipes in `docs/crashes.md`, and the servers that it says need none."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ def arrived(receiver):
 def pod(tmp_path, receiver):
     """The manifest's variables, with its volume and its collector on this machine."""
     manifest = pytest.importorskip("yaml").safe_load(recipe("Kubernetes", "yaml"))
-    (container,) = manifest["spec"]["template"]["spec"]["containers"]
+    (container,) = manifest["spec"]["containers"]
     mount = container["volumeMounts"][0]["mountPath"]
     env = {each["name"]: each["value"].replace(mount, str(tmp_path)) for each in container["env"]}
     assert env["TRUESPAN_JOURNAL"].startswith(str(tmp_path))

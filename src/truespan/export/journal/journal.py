@@ -191,6 +191,8 @@ class Journal(SpanProcessor):
     def _line(self, tag: str, span: ReadableSpan, known: dict[str, Any] | None = None) -> bytes:
         if not self._begun:
             self._begin()
+        if not self._log.has_file:
+            return b""  # which cannot be stored either
         resource, scope = span.resource, span.instrumentation_scope
         cached = self._cached.get(id(scope))
         origin = cached[1] if cached is not None and cached[0] is resource else self._number(resource, scope)

@@ -45,6 +45,10 @@ class Log:
         # Span ids are positive keys. Negative ones hold lines that spans refer to, and zero is not kept.
         self.places: dict[int, int] = {}
 
+    @property
+    def has_file(self) -> bool:
+        return self._file >= 0
+
     def put(self, key: int, line: bytes, share: float = 1.0) -> bool:
         """Store a line in place of the key's last, if the file stays within this share of its cap."""
         with self.lock:
@@ -67,7 +71,7 @@ class Log:
             self._size = offset
             with contextlib.suppress(OSError):
                 os.ftruncate(self._file, offset)
-        if self._file >= 0:
+        if self.has_file:
             self._warn(error)
 
     def forget(self, keys: Iterable[int]) -> None:
@@ -102,7 +106,7 @@ class Log:
             with self.lock:
                 if self._closed:
                     return False
-                exists = self._file >= 0 and os.fstat(self._file).st_nlink > 0
+                exists = self.has_file and os.fstat(self._file).st_nlink > 0
                 if exists:
                     self._limit = limit
                     locks.mark_as_live(self._file)  # again, in case the application has read the file
@@ -201,7 +205,7 @@ class Log:
 
     def _warn(self, error: OSError) -> None:
         # Nobody asked for the default journal, so a process that has nowhere to write it says nothing.
-        if not self._closed and (self._file >= 0 or not self._directory.is_default):
+        if not self._closed and (self.has_file or not self._directory.is_default):
             guard.warn_once(
                 "truespan: cannot write the journal in %s: %s. Spans are still exported, "
                 "but those that it could not take will not survive a crash",
