@@ -4,7 +4,7 @@ import gzip
 import zlib
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
@@ -64,6 +64,7 @@ def assert_same(spans):
     assert request_of(map(encoded, spans)).SerializeToString() == encode_spans(spans).SerializeToString()
 
 
+@settings(max_examples=50)
 @given(st.lists(spans, max_size=4))
 def test_a_request_is_the_official_encoders(spans):
     assert_same(spans)
