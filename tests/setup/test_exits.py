@@ -185,7 +185,8 @@ def test_a_child_that_is_terminated_as_it_starts_dies(tmp_path):
             assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGTERM
     """
 
-    assert run(source, tmp_path).stderr == ""
+    # Since 3.12, Python warns of a fork in any process that has a thread.
+    assert run(source, tmp_path, env={"PYTHONWARNINGS": "ignore::DeprecationWarning"}).stderr == ""
 
 
 def test_a_run_that_the_application_lets_finish_after_sigterm_is_a_success(tmp_path):
