@@ -46,7 +46,7 @@ NAMES = ("ask", "Agent.run", "Agent.arun", "Agent.make", "Agent.check")
 def heard():
     heard = []
     wrap = before(lambda instance, args, kwargs: heard.append(args))
-    patches = PatchSet("this module", [Patch(__name__, name, wrap) for name in NAMES])
+    patches = PatchSet([Patch(__name__, name, wrap) for name in NAMES])
     patches.apply()
     yield heard
     patches.undo()
@@ -84,7 +84,7 @@ def test_a_test_can_autospec_a_patched_method(heard):
 def test_another_librarys_wrapper_beneath_ours_still_gets_the_instance(monkeypatch):
     theirs = wrapt.FunctionWrapper(vars(Agent)["run"], lambda _, instance, *__: instance)
     monkeypatch.setattr(Agent, "run", theirs)
-    patches, agent = PatchSet("this module", [Patch(__name__, "Agent.run", before(lambda *_: None))]), Agent()
+    patches, agent = PatchSet([Patch(__name__, "Agent.run", before(lambda *_: None))]), Agent()
     patches.apply()
     assert agent.run() is agent
     patches.undo()

@@ -1,6 +1,6 @@
-"""Finds, among a framework's listeners, another instrumentation that writes its spans to our provider.
+"""Finds another instrumentation of a framework that writes its spans to our provider.
 
-Those spans stay, and take our steps' outcomes: see `Writes.IF_FAILED` and `ambient.standing_for`.
+Those spans stay, and take our steps' outcomes: see `Source.start` and `ambient.standing_for`.
 """
 
 from __future__ import annotations
@@ -21,9 +21,12 @@ def peer_packages(framework: str) -> list[str]:
     return [f"{dialect.package}.{framework}" for dialect in DIALECTS if dialect.package]
 
 
-def dialect_of_listener(listener: object, framework: str) -> Dialect | None:
-    cls: Any = type(listener)
-    return _dialect_of_class(cls, framework)
+def has_peer(framework: str, listeners: Iterable[object] | None) -> bool:
+    for listener in active_instrumentors() if listeners is None else listeners:
+        cls: Any = type(listener)
+        if (dialect := _dialect_of_class(cls, framework)) and _shares_our_provider(listener, dialect):
+            return True
+    return False
 
 
 @functools.lru_cache(maxsize=256)
@@ -35,21 +38,8 @@ def _dialect_of_class(cls: type, framework: str) -> Dialect | None:
     return None
 
 
-def peer_among(listeners: Iterable[object], framework: str) -> Dialect | None:
-    """The dialect of the first callback handler or trace processor that shares our provider."""
-    for listener in listeners:
-        dialect = dialect_of_listener(listener, framework)
-        if dialect is not None and _shares_our_provider(listener, dialect):
-            return dialect
-    return None
-
-
-def has_peer(framework: str, listeners: Iterable[object] | None) -> bool:
-    return peer_among(active_instrumentors() if listeners is None else listeners, framework) is not None
-
-
 def _shares_our_provider(listener: object, dialect: Dialect) -> bool:
-    """Where its tracer has moved out of reach, it is taken to, as most do."""
+    """If its tracer cannot be found, assume that it does, as most do."""
     ours = sdk.destination_of(live.writer.tracer)
     for path in dialect.tracers:
         try:

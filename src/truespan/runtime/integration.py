@@ -68,7 +68,7 @@ class Integration(Source):
 
     def patches(self, patches: Iterable[Patch], *, only_with_peers: bool = False) -> PatchSet:
         only_with = coexistence.peer_packages(self.name) if only_with_peers else ()
-        return PatchSet(self.distribution, patches, only_with, self.cannot_see)
+        return PatchSet(patches, only_with, self.cannot_see)
 
     def cannot_see(self, kinds: Iterable[Kind], why: str) -> None:
         """Say that this version hides failures of these kinds of step. None of them is then a success."""

@@ -51,7 +51,6 @@ class PatchSet:
 
     def __init__(
         self,
-        library: str,
         patches: Iterable[Patch],
         only_with: Iterable[str] = (),
         cannot_see: Callable[[Iterable[Kind], str], None] | None = None,
@@ -61,7 +60,6 @@ class PatchSet:
         self.patches = list(patches)
         # The patches whose target this version of the library lacks.
         self.missing: set[Patch] = set()
-        self._library = library
         self._lock = threading.RLock()
         self._is_on = False
         self._waiting: set[str] = set()

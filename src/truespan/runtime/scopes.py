@@ -161,7 +161,7 @@ def scoped(begin: Begin) -> Callable[[Callable[..., Any]], Wrapper]:
     def wrap(original: Callable[..., Any]) -> Wrapper:
         original = inspect.unwrap(original)  # another instrumentation may have wrapped it
         if inspect.isasyncgenfunction(original):
-            return around_async_generator(guarded)
+            return async_generator_function(guarded)
         if inspect.isgeneratorfunction(original):
             return around_generator(guarded)
         return (around_coroutine if inspect.iscoroutinefunction(original) else around_function)(guarded)
@@ -229,10 +229,6 @@ def around_generator(begin: Begin) -> Wrapper:
         return result
 
     return wrapper
-
-
-def around_async_generator(begin: Begin) -> Wrapper:
-    return async_generator_function(begin)
 
 
 def async_generator_function(begin: Begin, function: Callable[..., Any] | None = None) -> Callable[..., Any]:

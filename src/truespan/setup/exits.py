@@ -135,5 +135,5 @@ def _verdict_at_exit() -> Verdict:
     return lost(ForcedEnd.SHUTDOWN)
 
 
-_patches = PatchSet("Python", [Patch("os", "_exit", around(_exit))])
+_patches = PatchSet([Patch("os", "_exit", around(_exit))])
 _sigterm = Sigterm(_export_promptly, _before_sudden_exit, STOP_SECONDS)

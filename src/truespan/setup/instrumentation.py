@@ -129,6 +129,4 @@ def _warn_of_no_provider() -> None:
 
 
 # The API has no hook for this. Its private function is patched, since callers import the public one by name.
-_provider_hook = PatchSet(
-    "opentelemetry-api", [Patch("opentelemetry.trace", "_set_tracer_provider", after(_join_provider))]
-)
+_provider_hook = PatchSet([Patch("opentelemetry.trace", "_set_tracer_provider", after(_join_provider))])

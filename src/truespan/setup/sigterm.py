@@ -44,7 +44,7 @@ class Sigterm:
         self._masks = threading.local()
         # These are behind `signal.signal` and `signal.getsignal`, which callers often import by name.
         patches = [Patch("_signal", "signal", around(self._set)), Patch("_signal", "getsignal", around(_get))]
-        self._patches = PatchSet("Python", patches)
+        self._patches = PatchSet(patches)
         self._is_on = False
         self._reset()
         after_fork(self._reset)
