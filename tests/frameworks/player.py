@@ -13,11 +13,13 @@ python -m tests.frameworks.player FRAMEWORK SET_UP DIRECTORY SCENARIO:MODE...
 
 import asyncio
 import contextlib
+import copy
 import faulthandler
 import gc
 import importlib
 import inspect
 import logging
+import operator
 import os
 import pickle
 import sys
@@ -35,6 +37,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 import truespan
 from truespan.core import guard
 from truespan.export.file_exporter import FileExporter
+from truespan.runtime.patching import PatchSet
 from truespan.runtime.tracker import live
 
 from . import cast
@@ -92,6 +95,18 @@ def _kept(step):
             fresh = [each for each in gc.get_referents(value) if id(each) not in seen and each is not live]
             seen.update(map(id, fresh))
             queue += [each for each in fresh if each is not step.listeners]
+
+
+def uncopyable_patches(framework):
+    """The patched functions that can no longer be pickled or copied."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("truespan.integrations.")]
+    sets = {each for module in modules for each in vars(module).values() if type(each) is PatchSet}
+    assert sets or cast.set_up == "alone", f"{framework} is not patched"
+    for patch in (patch for each in sets for patch in each.patches if patch not in each.missing):
+        if patch.module in sys.modules:
+            function = operator.attrgetter(patch.name)(sys.modules[patch.module])
+            if not pickle.loads(pickle.dumps(function)) == copy.deepcopy(function) == function:
+                yield f"a copy of {patch.name} differs"
 
 
 def set_up(name, output):
@@ -173,7 +188,7 @@ def main(framework, set_up_name, directory, *plays):
                 started=dict(starts.names),
                 spent_tokens=sum(cast.replies),
                 metered_tokens=metered_tokens(reader),
-                harm=harm.take(),
+                harm=[*harm.take(), *uncopyable_patches(framework)],
                 own_errors=["".join(traceback.format_exception(error)) for error in errors],
             )
             lines = exported.read() + b"".join(Path(path).read_bytes() for path in cast.span_files)
