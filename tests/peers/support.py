@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from truespan.analysis.audit import audit
+from truespan.analysis.runs import judged, runs_in
+from truespan.analysis.store import stored
 from truespan.conventions.attributes import BY_KIND
 from truespan.conventions.dialects import role_of
 from truespan.conventions.evidence import step_name
@@ -110,3 +112,15 @@ def _run(*command):
 
 def _fail(message):
     raise AssertionError(message)
+
+
+def story(path):
+    """What `report` finds in a file: its first run's outcome, the hidden failures, and the notice's names."""
+    with stored(read_spans(str(path), _fail)) as store:
+        runs = [run for number in range(len(store.trace_ids)) for run in runs_in(store.trace(number))]
+    steps = min(runs, key=lambda run: run[0].start_ns)
+    causes, notice = judged(steps)
+    hidden = [
+        each.step.kind if each.step.kind == "model" else each.step.name for each in causes if each.hidden
+    ]
+    return steps[0].outcome, hidden, [step.target or step.name for step in notice]

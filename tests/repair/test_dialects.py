@@ -88,3 +88,11 @@ def test_a_finish_reason_is_read_in_each_librarys_form(form, scope, reasons, exp
     start(pipeline, scope, "chat", {"gen_ai.operation.name": "chat", **attributes}).end()
 
     assert outcome(pipeline.spans["chat"]) == expected
+
+
+@pytest.mark.parametrize("scope", ["ai", "ai.agents", "gen_ai"])
+def test_an_application_whose_scope_is_named_like_the_ai_sdks_keeps_its_outcomes(form, scope):
+    pipeline = Pipeline(form)
+    start(pipeline, scope, "invoke_agent lead", {"gen_ai.operation.name": "invoke_agent"}).end()
+
+    assert outcome(pipeline.spans["invoke_agent lead"]) == "success"

@@ -8,13 +8,16 @@ from typing import Any
 from opentelemetry.trace import NoOpTracerProvider
 
 from ..conventions import attributes as attr
+from ..conventions.dialects import FailedCall
 from ..conventions.recognition import Identity
+from ..core.answers import NO_ANSWER
 from ..core.outcomes import AGENTS, Kind
 from ..core.steps import Listener
+from ..repair import rounds
 from ..repair.identities import assume_answer, take_identity
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import Tracker
-from .spans import Shape, Span
+from .spans import Shape, Span, printable_id
 
 
 def replay(spans: list[Span], repeats: dict[Span, Span]) -> tuple[list[Span], list[Span]]:
@@ -57,8 +60,10 @@ class _Player(Listener):
         if step in self._spans:
             return
         above = self._spans.get(step.parent)
-        identity = Identity(step.kind, step.name, attr.SCOPE)
-        span = Span.inferred(Shape(step.kind, step.name, identity=identity), step.start_ns, above)
+        name, target = printable_id(step.name) or "", printable_id(step.attribute(attr.TARGET))
+        shape = Shape(step.kind, name, target=target, identity=Identity(step.kind, name, attr.SCOPE))
+        span = Span.inferred(shape, step.start_ns, above)
+        step.name = name
         if above is not None:
             span.parent_id = above.parent_id if above.kind is Kind.PLUMBING else above
             span.parent_id = self._repeats.get(above, span.parent_id)
@@ -85,6 +90,7 @@ class _Player(Listener):
         take_identity(step, identity, span.kind, is_counted=is_counted)
         step.task = span.details.input
         self._spans[step] = span
+        rounds.started(step, identity)
         self._tracker.begin(step)
         return step
 
@@ -96,4 +102,13 @@ class _Player(Listener):
         wrapper = step.owner() if span in self._repeats and span.kind in AGENTS else None
         if wrapper is not None and span.verdict.is_error:
             wrapper.gave_up(span.verdict)
-        step.finish(span.verdict)
+        calls = [FailedCall(*fields) for fields in span.details.failed_calls]
+        verdict = (
+            span.verdict
+            if span.identity.is_judged
+            else rounds.ending(step, span.identity, calls, span.verdict)
+        )
+        carrier = span.parent_id
+        if step.unanswered is NO_ANSWER and step.kind in AGENTS and carrier and carrier.identity.is_blank:
+            step.out_of_budget("it stopped after its tools had run, with no answer")
+        step.finish(verdict)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ..conventions import attributes as attr
 from ..conventions import evidence
-from ..conventions.dialects import CHAIN, openinference, role_of
-from ..conventions.recognition import identity_of, task_of
+from ..conventions.dialects import CHAIN, openinference, role_of, vercel
+from ..conventions.recognition import failed_calls_in, identity_of, task_of
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import UNKNOWN, ForcedEnd, Kind, Outcome, Verdict
 from ..core.secrets import masked
@@ -50,6 +50,8 @@ class Details(NamedTuple):
     task: int | None = None
     # For a call that truespan has not judged: its arguments, from which it gets that number.
     input: str | None = None
+    # The fields of each `FailedCall` that it tells of.
+    failed_calls: tuple[tuple[Any, ...], ...] = ()
 
 
 class Span:
@@ -58,6 +60,7 @@ class Span:
     __slots__ = (
         "details",
         "end_ns",
+        "identity",
         "kind",
         "name",
         "parent",
@@ -71,7 +74,7 @@ class Span:
 
     def __init__(self, shape: Shape, details: Details, start_ns: int, end_ns: int, parent: Any) -> None:
         self.shape, self.details, self.parent = shape, details, parent
-        self.start_ns, self.end_ns = start_ns, end_ns
+        self.start_ns, self.end_ns, self.identity = start_ns, end_ns, shape.identity
         # The span's place in its trace can change these four.
         self.kind, self.name, self.verdict, self.target = shape.kind, shape.name, shape.verdict, shape.target
         # The nearest step above.
@@ -83,10 +86,6 @@ class Span:
         """A step that has no span."""
         details = Details() if parent is None else Details(parent.details.user, parent.details.conversation)
         return cls(shape, details, time_ns, time_ns, parent)
-
-    @property
-    def identity(self) -> Any:
-        return self.shape.identity
 
     @property
     def outcome(self) -> Outcome:
@@ -123,15 +122,17 @@ def shape_of(span: SpanRecord) -> Shape:
 def details_of(span: SpanRecord, shape: Shape) -> tuple[Any, ...]:
     """The fields of `Details`, in a plain tuple, which `marshal` can write."""
     attributes, identity = span.attributes, shape.identity
-    call_id = _text(span, (attr.CALL_ID,)) if shape.kind is Kind.TOOL else None
+    call_id = _text(span, (attr.CALL_ID, vercel.CALL_ID)) if shape.kind is Kind.TOOL else None
     task = task if type(task := attributes.get(attr.TASK)) is int else None
     graph_task = input = None
+    calls: tuple[tuple[Any, ...], ...] = ()
     if identity is not None and not identity.is_judged:
+        calls = tuple(map(tuple, failed_calls_in(span)))
         if identity.role == CHAIN:
             graph_task = openinference.graph_task(attributes)
         elif shape.kind in (Kind.TOOL, Kind.RETRIEVAL) and (arguments := task_of(attributes)) is not None:
             input = text_of(arguments)[:_MAX_INPUT]
-    return _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, graph_task, task, input
+    return _text(span, _USERS), _text(span, _CONVERSATIONS), call_id, graph_task, task, input, calls
 
 
 def printable_id(text: str | None) -> str | None:

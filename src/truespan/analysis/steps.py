@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..conventions.dialects import CHAIN, traceloop
-from ..conventions.recognition import is_same_call
+from ..conventions.dialects import CHAIN, dialect_of, traceloop
+from ..conventions.recognition import is_same_call, is_unnamed
 from ..core.outcomes import INTERRUPTED, UNKNOWN, Kind, Outcome, Verdict, inherited
-from .replay import replay
 from .spans import Span
 from .store import MISSING
 
@@ -37,7 +36,8 @@ def find_steps(spans: list[Span]) -> Found:
         if parent is not None:
             span.parent_id = parent.parent_id if parent.kind is Kind.PLUMBING else parent
             span.parent_id = found.repeats.get(parent, span.parent_id)
-            _inherit(span, parent)
+            if theirs or span.details is not parent.details:
+                _inherit(span, parent)
         if span.kind is Kind.PLUMBING:
             if parent in repeating:
                 repeating[span] = repeating[parent]
@@ -57,7 +57,9 @@ def find_steps(spans: list[Span]) -> Found:
             span.reply_id = replies.get(owner)
         elif span.kind is Kind.DELEGATION and owner is not None and owner.kind is Kind.TOOL:
             owner.target = owner.target or span.name
-    if not all(span.identity.is_judged for span in (*found.steps, *found.repeats)):
+    if _needs_replay(spans):
+        from .replay import replay  # it loads the runtime, which most files do not need
+
         unanswered, inferred = replay(spans, found.repeats)
         found.unanswered.update(unanswered)
         found.inferred.extend(inferred)
@@ -70,7 +72,7 @@ def fill_in_cancellations(steps: list[Span]) -> None:
 
     Such a step was cancelled too if its parent failed. If it is outermost, its success has no evidence.
     """
-    if not any(step.outcome is Outcome.CANCELLED for step in steps):
+    if not any(step.verdict.outcome is Outcome.CANCELLED for step in steps):
         return
     last_starts = {step.parent_id: step.start_ns for step in steps}
     passed_through: dict[Span, Verdict] = {}
@@ -85,6 +87,17 @@ def fill_in_cancellations(steps: list[Span]) -> None:
             step.verdict = UNKNOWN
         elif step.parent_id.verdict.failed:
             step.verdict = passed_through[step]
+
+
+def _needs_replay(spans: list[Span]) -> bool:
+    """Whether the rules for answers, retries and names can change a span that truespan has not judged."""
+    known = [span for span in spans if span.identity is not None]
+    if all(span.identity.is_judged or span.kind is Kind.PLUMBING for span in known):
+        return False
+    if any(span.verdict.outcome is not Outcome.SUCCESS or span.details.failed_calls for span in known):
+        return True
+    identities = {span.identity for span in known}
+    return any(is_unnamed(each) or dialect_of(each.scope).after_tools for each in identities)
 
 
 def _complete_kinds(spans: list[Span], theirs: list[Span]) -> None:

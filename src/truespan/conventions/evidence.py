@@ -34,7 +34,9 @@ FAILURE, PAUSE, HAND_OFF, FALSE_ERROR, UNPROVEN = "failure", "pause", "hand_off"
 
 _TOOL_STATUS = "gen_ai.tool.status"
 _NAMES: dict[Role | None, tuple[str, ...]] = {
-    **dict.fromkeys(AGENTS, (*verdicts.NAMES, attr.AGENT_NAME, "gen_ai.workflow.name")),
+    **dict.fromkeys(
+        AGENTS, (*verdicts.NAMES, attr.AGENT_NAME, "gen_ai.workflow.name", "ai.telemetry.functionId")
+    ),
     Kind.MODEL: (*verdicts.NAMES, attr.REQUEST_MODEL),
 }
 _OPERATIONS = frozenset(
@@ -92,7 +94,8 @@ def step_name(span: SpanRecord, role: Role | None = None) -> str:
         return str(name)
     first, _, rest = span.name.partition(" ")
     if role in AGENTS and not rest:
-        return first.removeprefix("invoke_")  # Strands gives a swarm or a graph no name
+        # Strands gives a swarm or a graph no name, and OpenInference adds the method to an agent's.
+        return first.removeprefix("invoke_").removesuffix(".run").removesuffix(".arun")
     return rest if rest and (first in _OPERATIONS or first == attributes.get(attr.OPERATION)) else span.name
 
 
@@ -169,6 +172,8 @@ def _answer(result: object, name: str, call_id: object) -> object:
     match result:
         case [{"role": "tool", "parts": [{"type": "tool_call_response", "response": response}]}]:
             return response
+        case {"output": message, **others} if not others and is_tool_message(message):
+            return message  # as OpenInference wraps LangChain JS's
     items = result if isinstance(result, list) else [result]
     if not items or not all(is_tool_message(each) or _is_command(each) for each in items):
         return result

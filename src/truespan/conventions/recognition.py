@@ -15,18 +15,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..core.outcomes import AGENTS, Kind
 from ..core.text import name_of
 from . import attributes as attr
-from .dialects import CHAIN, ROLE_KEYS, Role, dialect_of, is_default_name, traceloop
+from .dialects import CHAIN, ROLE_KEYS, FailedCall, Role, dialect_of, is_default_name, traceloop
 from .evidence import step_name
 from .span_record import SpanRecord
-from .verdicts import INPUTS, first_of
+from .verdicts import INPUTS, OUTPUTS, finish_reason_of, first_of
 
 _WORKFLOWS = ("invoke_workflow", "workflow")
+_TOOL_REASONS = ("tool_call", "tool_calls", "tool_use")
+# The JSON of empty text, alone or as the first field of an agent's result.
+_IS_BLANK = re.compile(r'""\Z|\{"text":""[,}]').match
 _EMBEDDINGS = (attr.EMBEDDINGS, "embedding", "EMBEDDING")
 
 
@@ -46,6 +50,9 @@ class Identity(NamedTuple):
     is_loop: bool = False
     is_embedding: bool = False
     is_mcp_request: bool = False
+    # A model's reply that asks for tools, and a tool's output that has no text.
+    asks_for_tools: bool = False
+    is_blank: bool = False
     # Its status would be the same had it been cancelled.
     may_be_cancelled: bool = False
     # See `dialects.traceloop`.
@@ -74,6 +81,8 @@ def identity_of(span: SpanRecord, role: Role) -> Identity:
         is_loop=role in AGENTS and dialect.loops and not is_team,
         is_embedding=role is Kind.MODEL and _has_role(attributes, _EMBEDDINGS),
         is_mcp_request=role is Kind.TOOL and "mcp.method.name" in attributes,
+        asks_for_tools=role is Kind.MODEL and finish_reason_of(span) in _TOOL_REASONS,
+        is_blank=role is Kind.TOOL and _IS_BLANK(str(first_of(attributes, OUTPUTS))[:20]) is not None,
         # A framework that ends its spans in its own loop can set OK on the way out of a cancellation.
         may_be_cancelled=attr.OUTCOME not in attributes and (span.status == "UNSET" or dialect.loops),
         states_error=traceloop.states_error(span),
@@ -101,6 +110,11 @@ def is_unnamed(agent: Identity) -> bool:
 def task_of(attributes: Mapping[str, Any]) -> object:
     """A call's arguments, by which a retry is told from other work."""
     return traceloop.arguments(first_of(attributes, INPUTS))
+
+
+def failed_calls_in(span: SpanRecord) -> tuple[FailedCall, ...]:
+    read = dialect_of(span.scope).failed_calls
+    return () if read is None else tuple(read(span))
 
 
 def _has_role(attributes: Mapping[str, Any], words: tuple[str, ...]) -> bool:

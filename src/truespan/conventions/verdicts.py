@@ -20,7 +20,7 @@ from ..core.outcomes import (
 )
 from . import attributes as attr
 from .control_flow import cancellation_reason, outcome_of_recorded
-from .dialects import DIALECTS, gen_ai
+from .dialects import DIALECTS, anthropic, gen_ai
 from .span_record import SpanRecord
 
 NAMES = tuple(key for each in DIALECTS for key in each.names)
@@ -39,7 +39,7 @@ def first_of(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
 
 def finish_reason_of(span: SpanRecord) -> str | None:
     """Libraries write a list, its JSON or one word, and TypeScript ones have hyphens for underscores."""
-    reasons = span.attributes.get(attr.FINISH_REASONS)
+    reasons = first_of(span.attributes, (attr.FINISH_REASONS, anthropic.STOP_REASON))
     first = reasons[0] if isinstance(reasons, (list, tuple)) and reasons else reasons
     word = first.partition(",")[0].strip('[" ]').replace("-", "_") if isinstance(first, str) else ""
     return word if word and not gen_ai.is_made_up(word, span.scope) else None

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import role_of
-from ..conventions.recognition import Identity, identity_of
+from ..conventions.recognition import Identity, failed_calls_in, identity_of
 from ..conventions.span_record import SpanRecord, to_record
 from ..core import guard
 from ..core.forks import ForkSafeLock
@@ -27,6 +27,7 @@ from ..runtime.step import TrackedStep
 from ..runtime.tracker import note_delegation
 from ..spans.copies import copy_of
 from ..spans.step import JOURNALS, TAG, SpanStep, Writes
+from . import rounds
 from .amending import amended, cleaned, has_usage, provisional
 from .identities import assume_answer, identify, is_watched
 from .outlet import Outlet
@@ -156,6 +157,8 @@ class ObservedSpan:
             assume_answer(step)
         if step.verdict is None:
             own = step.reported or own_verdict(record, identity, parent, in_flight)
+            if ends_step and not step.is_shadowed:
+                own = rounds.ending(step, identity, failed_calls_in(record), own)
             if step.review is not None and (reviewed := _reviewing.call(step.review, own) or own) != own:
                 own = step.reported = reviewed
             own = self._own = ambient.as_the_reader_sees(own)

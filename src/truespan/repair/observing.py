@@ -11,7 +11,15 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import CHAIN, Role, dialect_of, is_client_instrumentation, is_under, traceloop
+from ..conventions.dialects import (
+    CHAIN,
+    Role,
+    anthropic,
+    dialect_of,
+    is_client_instrumentation,
+    is_under,
+    traceloop,
+)
 from ..conventions.recognition import Identity, identity_of, is_same_call, is_unnamed
 from ..conventions.span_record import to_record
 from ..core.outcomes import Kind
@@ -20,6 +28,7 @@ from ..runtime.registry import INTEGRATIONS
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import live
 from ..spans.step import Writes
+from . import rounds
 from .identities import identify
 from .observed import ObservedSpan
 from .outlet import Outlet
@@ -72,6 +81,7 @@ def observe(
         for held in owner.observed[1:]:
             held.release()  # the agent goes on, so its end will say nothing of that span
     _attach(observed)
+    rounds.started(step, identity)
     live.begin(step)
     return observed
 
@@ -104,7 +114,7 @@ def _waits_for_span(step: TrackedStep, scope: str, is_claimed: bool) -> bool:
     if step.writes in (Writes.ALWAYS, Writes.NEVER) or any(each.is_open for each in step.observed):
         return False
     if step.writes is Writes.IF_NONE_CAME and step.kind is Kind.MODEL and not is_claimed:
-        return is_client_instrumentation(scope) or bool(dialect_of(scope).name)
+        return is_client_instrumentation(scope) or dialect_of(scope).name not in ("", anthropic.DIALECT.name)
     return True
 
 

@@ -13,23 +13,30 @@ from . import (
     a2a,
     adk,
     agent_framework,
+    agno,
+    anthropic,
     crewai,
     gen_ai,
     langfuse,
+    langgraph_js,
     llama_index,
+    mastra,
     mcp,
     openinference,
     pydantic_ai,
+    smolagents,
     strands,
     traceloop,
+    vercel,
 )
-from .dialect import CHAIN, Dialect, Role
+from .dialect import CHAIN, Dialect, FailedCall, Role
 
 __all__ = [
     "CHAIN",
     "DIALECTS",
     "ROLE_KEYS",
     "Dialect",
+    "FailedCall",
     "Role",
     "dialect_of",
     "is_client_instrumentation",
@@ -41,6 +48,9 @@ __all__ = [
 
 DIALECTS = (
     Dialect("truespan", attr.KIND, {kind.value: kind for kind in attr.BY_KIND}),
+    # These two scopes are under OpenInference's, so they come first.
+    agno.DIALECT,
+    smolagents.DIALECT,
     openinference.DIALECT,
     traceloop.DIALECT,
     gen_ai.DIALECT,
@@ -53,6 +63,10 @@ DIALECTS = (
     mcp.DIALECT,
     pydantic_ai.DIALECT,
     strands.DIALECT,
+    anthropic.DIALECT,
+    langgraph_js.DIALECT,
+    mastra.DIALECT,
+    vercel.DIALECT,
 )
 ROLE_KEYS = frozenset(each.role_key for each in DIALECTS if each.role_key)
 
@@ -69,7 +83,9 @@ _CLIENT_PACKAGES = tuple(f"{each.package}.{name}." for each in DIALECTS if each.
 @functools.lru_cache(maxsize=1024)
 def dialect_of(scope: str) -> Dialect:
     """The dialect of a scope's spans. An unknown scope has one with every default."""
-    return next((each for each in DIALECTS if is_under(scope, each.scopes)), _PLAIN)
+    dialect = next((each for each in DIALECTS if is_under(scope, each.scopes)), _PLAIN)
+    # An application can well have a package named `ai`.
+    return _PLAIN if dialect is vercel.DIALECT and scope not in dialect.scopes else dialect
 
 
 def is_under(name: str, packages: Iterable[str]) -> bool:

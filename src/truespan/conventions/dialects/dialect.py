@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, Literal, NamedTuple
 
 from ...core.outcomes import Kind, Outcome, Verdict
@@ -12,6 +13,26 @@ from ..span_record import SpanRecord
 CHAIN: Final = "chain"
 # An agent reads as a run: only its ancestors show that it is a delegation.
 Role = Kind | Literal["chain"]
+
+
+class FailedCall(NamedTuple):
+    """A failure that has no span, but that another span tells of."""
+
+    # The tool's name. None means that the agent itself has failed.
+    name: str | None
+    reason: str
+    error_type: str
+    call_id: str | None = None
+    # The agent that the call hands work to.
+    target: str | None = None
+
+
+def decoded(text: object) -> object:
+    """The value of an attribute that holds JSON. None if it has none, or was cut off."""
+    try:
+        return json.loads(text) if isinstance(text, str) else None
+    except (ValueError, RecursionError):
+        return None
 
 
 class Dialect(NamedTuple):
@@ -42,6 +63,12 @@ class Dialect(NamedTuple):
     default_names: str = ""
     # Whether an agent's span is a model-and-tools cycle, to which the answer rule applies.
     loops: bool = False
+    # The failed calls that a span tells of: a chain its own, and any other those of the reply before it.
+    failed_calls: Callable[[SpanRecord], Iterable[FailedCall]] | None = None
+    # The verdict of a loop that returns although its last reply asked for tools.
+    after_tools: Verdict | None = None
+    # The verdict of a call that was asked for, where the loop goes on and no tool has a span.
+    lost_call: Verdict | None = None
     # It sets OK on each step that succeeds, so no status means no outcome.
     marks_success: bool = False
     # It records the conventions' metrics itself, such as `gen_ai.client.token.usage`.
