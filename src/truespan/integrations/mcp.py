@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+import weakref
+from functools import partial
 from typing import Any
 
-from ..conventions.dialects.mcp import SIGN_IN_REQUIRED
+from ..conventions.dialects.mcp import CONNECTION_CLOSED, SIGN_IN_REQUIRED
 from ..kit import (
     INTEGRATIONS,
     INTERRUPTED,
@@ -15,9 +17,12 @@ from ..kit import (
     Step,
     StepScope,
     Verdict,
+    after,
     around,
     before,
+    cancelled,
     context,
+    error_types,
     failure,
     module_exists,
     scoped,
@@ -27,23 +32,49 @@ from ..kit import (
 )
 
 MCP = INTEGRATIONS["mcp"]
-# MCP's own spans have the protocol's code as their error type.
-_CONNECTION_CLOSED = "-32000"
+# By task id, the calls that the server runs as tasks. A poll ends each, or else the loss of its handle.
+_tasks: dict[str, Step] = {}
 
 
 class _Call(StepScope):
     step: Step
 
     def returned(self, value: Any) -> None:
-        content = values.field(value, "content") or ()
-        self.step.set_output("\n".join(values.field(part, "text") or f"[{part.type}]" for part in content))
-        self.step.finish(_verdict(self.step.name, value))
+        if task_id := values.field(value, "task_id"):
+            _tasks[task_id] = self.step
+            weakref.finalize(value, _end_task, task_id, UNKNOWN).atexit = False
+        else:
+            self.step.finish(_read(self.step, value))
 
     def raised(self, error: BaseException) -> None:
         if values.field(values.field(error, "error"), "code") == SIGN_IN_REQUIRED:
             self.step.finish(INTERRUPTED)
         else:
             self.step.raised(error)
+
+
+def _read(tool: Step, result: object) -> Verdict:
+    parts = map(values.fields, values.field(result, "content") or ())
+    tool.set_output("\n".join(part("text") or f"[{part('type')}]" for part in parts))
+    return _verdict(tool.name, result)
+
+
+def _polled(task: Any, *_: object) -> None:
+    if not _tasks or (tool := _tasks.get(task_id := values.field(task, "task_id"))) is None:
+        return
+    status, message = values.field(task, "status"), values.field(task, "status_message")
+    if status == "completed":
+        _end_task(task_id, _read(tool, values.field(task, "result")))
+    elif status == "failed":
+        _end_task(task_id, failure(values.field(task, "error") or message, error_types.TOOL_ERROR))
+    elif status == "cancelled":
+        _end_task(task_id, cancelled(message))
+
+
+@MCP.guard
+def _end_task(task_id: str, verdict: Verdict) -> None:
+    if (tool := _tasks.pop(task_id, None)) is not None:
+        tool.finish(verdict)
 
 
 def _verdict(name: str, result: object) -> Verdict:
@@ -54,19 +85,20 @@ def _verdict(name: str, result: object) -> Verdict:
     return UNKNOWN if read("content") is None else verdict_of_result(name, result)
 
 
-def _begin(_client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
-    if not MCP.is_tracing() or _open_tool() is not None:
+def _begin(_client: Any, args: tuple[Any, ...], kwargs: dict[str, Any], beside: bool = False) -> _Call | None:
+    if not MCP.is_tracing() or _is_in_tool():
         return None
     given = dict(zip(("name", "arguments"), args, strict=False), **kwargs)
-    return _Call(MCP.start(Kind.TOOL, given.get("name"), input=given.get("arguments"), beside=MCP.has_peer()))
+    beside = beside or MCP.has_peer()
+    return _Call(MCP.start(Kind.TOOL, given.get("name"), input=given.get("arguments"), beside=beside))
 
 
-def _open_tool() -> Step | None:
-    """A framework's tool step, or our own around `Client.call_tool`, which already stands for the call."""
+def _is_in_tool() -> bool:
+    """A framework's tool step, or our own around `Client.call_tool`, already stands for the call."""
     step = context.current_step()
     if step is not None and step.kind in (Kind.NODE, Kind.PLUMBING):
         step = step.owner()
-    return step if step is not None and step.kind is Kind.TOOL and step.verdict is None else None
+    return step is not None and step.kind is Kind.TOOL and step.verdict is None
 
 
 def _begin_and_send_context(client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
@@ -103,7 +135,7 @@ def _request_ended(_: Any, args: Any, _kwargs: Any) -> None:
     span, _method, result = args
     request = context.own_step(span) if result is None and sys.exc_info()[1] is None else None
     if request is not None and request.kind is Kind.PLUMBING and "jsonrpc.request.id" in span.attributes:
-        request.report(failure("Connection closed", _CONNECTION_CLOSED))
+        request.report(failure("Connection closed", CONNECTION_CLOSED))
 
 
 async def _serve_in_callers_trace(function: Any, _server: Any, args: Any, kwargs: Any) -> Any:
@@ -124,6 +156,8 @@ _VERSION_1 = [
 _VERSION_2 = [
     Patch("mcp.client.client", "Client.call_tool", scoped(_begin)),
     Patch("mcp.client.session", "ClientSession.call_tool", scoped(_begin)),
+    # The outcome of a task comes in the reply to another request.
+    Patch("mcp.client.session", "ClientSession.send_request", after(_polled), ()),
     # Without context, the server's span of a cancellation is a trace of its own.
     Patch("mcp.shared.jsonrpc_dispatcher", "JSONRPCDispatcher.notify", around(_notify), ()),
     # A request's span shows only a response, so it looks healthy when the server died.
@@ -132,5 +166,10 @@ _VERSION_2 = [
     Patch("mcp.server._otel", "OpenTelemetryMiddleware.__call__", around(_serve_in_span), ()),
 ]
 
-PATCHES = MCP.patches(_VERSION_2 if module_exists("mcp.client.client") else _VERSION_1)
+# FastMCP's client makes a span for the call, which has no result to read.
+_FASTMCP = Patch(
+    "fastmcp.client.mixins.tools", "ClientToolsMixin.call_tool_mcp", scoped(partial(_begin, beside=True)), ()
+)
+
+PATCHES = MCP.patches([*(_VERSION_2 if module_exists("mcp.client.client") else _VERSION_1), _FASTMCP])
 install, uninstall = PATCHES.apply, PATCHES.undo

@@ -1,17 +1,17 @@
 """An MCP server on stdio whose `lookup` returns a result with `isError`."""
 
-from mcp.server import MCPServer
-from mcp.types import CallToolResult, TextContent
+import mcp.server
+from mcp.types import CallToolResult
 
 from ..cast import NOT_FOUND
 
-server = MCPServer("billing")
+server = (getattr(mcp.server, "MCPServer", None) or mcp.server.FastMCP)("billing")
 
 
 @server.tool()
 def lookup() -> CallToolResult:
     """Find the customer."""
-    return CallToolResult(content=[TextContent(type="text", text=NOT_FOUND)], is_error=True)
+    return CallToolResult.model_validate({"content": [{"type": "text", "text": NOT_FOUND}], "isError": True})
 
 
 server.run()

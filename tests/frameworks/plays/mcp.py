@@ -1,17 +1,29 @@
 """An MCP 2 client with no framework, and a server in another process."""
 
 import contextlib
+import gc
+import json
+import logging
 
+import httpx2
 from mcp import Client, types
+from mcp.client.streamable_http import streamable_http_client
 
-from ..cast import DOWN, NOT_FOUND, scenario
-from ..expected import CANCELLED, LEAD, OK, PAUSED, SEND, Expected, error
+import truespan
+
+from ..cast import ANSWER, DOWN, NOT_FOUND, scenario
+from ..expected import CANCELLED, LEAD, LOOKUP, OK, PAUSED, SEND, Expected, Step, error
 from . import _servers
 from ._mcp import call, call_and_cancel, call_in_tool, ends, stdio_server
 from ._mcp_server import trace_alone, version_2  # noqa: F401
 
 ENVIRONMENT = "mcp"
 REQUESTS = {"tool lookup": ("MCP send tools/call",)}
+SWITCHES = {"FASTMCP_CHECK_FOR_UPDATES": "off"}
+LACKS = {
+    "call_unparsable": "The client is given arguments that are already parsed.",
+    "*": "MCP has only tool calls: no model, agent or workflow.",
+}
 
 
 @contextlib.asynccontextmanager
@@ -53,11 +65,6 @@ def is_error(mode):
 async def server_in_the_same_process(mode):
     async with Client(version_2(), mode="legacy") as client:
         return await call(client, "fail")
-
-
-@scenario("http", expect=ends(error(DOWN)))
-def protocol_error(mode):
-    return ask(mode, "refuse")
 
 
 @scenario("http", "session", expect=ends(error("Invalid structured content")))
@@ -118,3 +125,96 @@ def input_rounds_exhausted(mode):
 async def inside_a_tool(mode):
     async with connected(mode) as client:
         await call_in_tool(client)
+
+
+@scenario("http", steps={LOOKUP: error(DOWN)})
+def call_refused(mode):
+    return ask(mode, "refuse")
+
+
+@scenario("http", steps={LEAD: OK})
+def direct_call_fails(mode):
+    return ask(mode, "refuse")
+
+
+def older_server(is_up):
+    """Speaks only the handshake of version 1, over a transport that needs no socket."""
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "serverInfo": {"name": "old", "version": "1"},
+    }
+    results = {"initialize": hello, "tools/list": {"tools": []}}
+    results["tools/call"] = {"content": [{"type": "text", "text": ANSWER}]}
+
+    def answer(request):
+        asked = json.loads(request.content or "{}")
+        if "id" not in asked:
+            return httpx2.Response(202)
+        if asked["method"] == "tools/call" and not is_up:
+            return httpx2.Response(503)
+        refusal = {"error": {"code": -32601, "message": "Method not found"}}
+        reply = {"result": results[asked["method"]]} if asked["method"] in results else refusal
+        return httpx2.Response(200, json={"jsonrpc": "2.0", "id": asked["id"], **reply})
+
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+    return Client(streamable_http_client("http://127.0.0.1/mcp", http_client=http))
+
+
+@scenario("http")
+async def version_probe(mode):
+    async with older_server(is_up=True) as client:
+        return await call(client, "answer")
+
+
+@scenario("http", steps={"tool server": None, LOOKUP: error()})
+async def tool_server_down(mode):
+    """With no framework, a server is only reached by a call."""
+    async with older_server(is_up=False) as client:
+        return await call(client, "answer")
+
+
+async def through_fastmcp(mode, ending):
+    """In the mode `task` the client waits for the task, and in `handle` and `dropped` its caller decides."""
+    from fastmcp import Client, FastMCP
+    from fastmcp_tasks import TasksExtension, call_tool_task
+
+    logging.getLogger("fastmcp").setLevel(logging.CRITICAL)
+    server = FastMCP("billing")
+    server.add_extension(TasksExtension())
+
+    @server.tool(task=mode != "call")
+    async def lookup() -> str:
+        if isinstance(ending, Exception):
+            raise ending
+        return ending
+
+    async with Client(server) as client:
+        with truespan.run("lead"), contextlib.suppress(Exception):
+            if mode in ("call", "task"):
+                await client.call_tool("lookup")
+            elif mode == "handle":
+                await (await call_tool_task(client, "lookup")).result()
+            else:
+                await call_tool_task(client, "lookup")
+                gc.collect()
+
+
+@scenario("task", "handle")
+def mcp_task_fails(mode):
+    return through_fastmcp(mode, ConnectionError(DOWN))
+
+
+@scenario("call", "task", "handle", expect=ends(OK))
+def fastmcp_answers(mode):
+    return through_fastmcp(mode, ANSWER)
+
+
+@scenario("call", "handle", expect=ends(error(NOT_FOUND)))
+def fastmcp_returns_its_failure(mode):
+    return through_fastmcp(mode, f"Error: {NOT_FOUND}")
+
+
+@scenario("dropped", expect=ends(Step(("unknown",))))
+def nobody_waits_for_the_task(mode):
+    return through_fastmcp(mode, ANSWER)

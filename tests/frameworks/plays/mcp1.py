@@ -7,13 +7,19 @@ from mcp import ClientSession
 from mcp.client import stdio
 
 from ..cast import DOWN, NOT_FOUND, scenario
-from ..expected import CANCELLED, LEAD, OK, PAUSED, SEND, Expected, error
+from ..expected import CANCELLED, LEAD, LOOKUP, OK, PAUSED, SEND, Expected, error
 from ._mcp import call, call_and_cancel, call_in_tool, ends, ignore, stdio_server
 from ._mcp_server import trace_alone  # noqa: F401
 
 ENVIRONMENT = "mcp1"
 # Traceloop turns each exception of a request into an `AttributeError`, so beside it the reasons are lost.
 SET_UPS = ("configure",)
+LACKS = {
+    "call_unparsable": "The client is given arguments that are already parsed.",
+    "mcp_task_fails": "In version 1, tasks are experimental and are not started by `call_tool`.",
+    "version_probe": "Version 1 agrees on a version in its handshake, with no probe.",
+    "*": "MCP has only tool calls: no model, agent or workflow.",
+}
 
 
 @contextlib.asynccontextmanager
@@ -38,11 +44,6 @@ def is_error(mode):
     return ask("fail")
 
 
-@scenario("stdio", expect=ends(error(DOWN)))
-def protocol_error(mode):
-    return ask("refuse")
-
-
 @scenario("stdio", expect=ends(error("Invalid structured content")))
 def result_breaks_schema(mode):
     return ask("break_schema")
@@ -59,8 +60,8 @@ async def cancelled(mode):
         await call_and_cancel(session)
 
 
-@scenario("stdio", expect=ends(error("Connection closed")))
-def server_is_killed(mode):
+@scenario("stdio", steps={"tool server": None, LOOKUP: error("Connection closed")})
+def tool_server_down(mode):
     return ask("die")
 
 
@@ -73,3 +74,13 @@ def sign_in_required(mode):
 async def inside_a_tool(mode):
     async with connected() as session:
         await call_in_tool(session)
+
+
+@scenario("stdio", steps={LOOKUP: error(DOWN)})
+def call_refused(mode):
+    return ask("refuse")
+
+
+@scenario("stdio", steps={LEAD: OK})
+def direct_call_fails(mode):
+    return ask("refuse")
