@@ -250,6 +250,19 @@ def reply_is_cut_off_but_has_text(run):
     run(cast.agent_of(cast.Replies(script=[cut])))
 
 
+@scenario(
+    """
+    run lead success
+      tool book success
+    """
+)
+def direct_tool_answers_with_no_text(run):
+    reply = AIMessage(
+        "", tool_calls=[{**call("book"), "id": "1"}], response_metadata={"finish_reason": "tool_calls"}
+    )
+    run(cast.agent_of(cast.Replies(script=[reply]), [_booking(lambda: "")]))
+
+
 @scenario(ANSWERED)
 def reply_is_empty_and_stopped_normally(run):
     run(cast.agent_of(cast.Replies(script=[AIMessage("", response_metadata={"stop_reason": "end_turn"})])))

@@ -1,7 +1,9 @@
 """Model calls, through the providers' real clients on a loopback server."""
 
 import asyncio
+import copy
 import json
+import pickle
 
 import langchain_core
 import pytest
@@ -90,6 +92,10 @@ UNUSABLE = {
         serve, {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}
     ),
     "gemini, prompt blocked": lambda serve: gemini(serve, {"promptFeedback": {"blockReason": "SAFETY"}}),
+    "gemini, another reason": lambda serve: gemini(serve, {"candidates": [{"finishReason": "NO_IMAGE"}]}),
+    "gemini, filtered with text": lambda serve: gemini(
+        serve, {"candidates": [{"finishReason": "LANGUAGE", "content": {"parts": [{"text": "Sales"}]}}]}
+    ),
     "bedrock, guardrail": lambda serve: bedrock("Sorry, no.", "guardrail_intervened"),
 }
 USABLE = {
@@ -99,6 +105,7 @@ USABLE = {
         serve, said(TEXT), incomplete="max_output_tokens"
     ),
     "anthropic, nothing to add": lambda serve: anthropic(serve, "end_turn"),
+    "anthropic, paused": lambda serve: anthropic(serve, "pause_turn"),
     "gemini, stopped": lambda serve: gemini(
         serve, {"candidates": [{"finishReason": "STOP", "content": {"parts": [{"text": "Fine."}]}}]}
     ),
@@ -177,6 +184,21 @@ def test_a_streamed_call_has_the_time_to_its_first_chunk(traces, serve):
 
 
 @pytest.mark.skipif(langchain_core.__version__ < "1", reason="older versions do not mark a cached reply")
+def test_geminis_thoughts_and_cached_tokens_count(traces, serve):
+    counts = {"prompt": 20, "cachedContent": 12, "candidates": 5, "thoughts": 7, "total": 32}
+    candidate = {"finishReason": "STOP", "content": {"parts": [{"text": "Fine."}]}}
+    usage = {f"{name}TokenCount": count for name, count in counts.items()}
+
+    gemini(serve, {"candidates": [candidate], "usageMetadata": usage}).invoke("Well?")
+
+    assert {key: value for key, value in traces.steps[0].attributes.items() if "usage" in key} == {
+        "gen_ai.usage.input_tokens": 20,
+        "gen_ai.usage.cache_read.input_tokens": 12,
+        "gen_ai.usage.output_tokens": 12,
+        "gen_ai.usage.reasoning.output_tokens": 7,
+    }
+
+
 def test_a_cache_hit_spends_no_tokens(traces):
     model = ScriptedModel(script=["Fine."], cache=InMemoryCache())
     model.invoke("Well?")
@@ -268,6 +290,13 @@ def test_one_embedding_call_is_one_step_however_its_methods_call_each_other(trac
     assert [(span.name, span.attributes["gen_ai.provider.name"]) for span in traces.steps] == [
         ("embeddings e", "openai")
     ] * 2
+
+
+def test_an_embedding_method_can_be_pickled_and_copied(traces):
+    for method in (pickle.loads(pickle.dumps(Letters().embed_query)), copy.deepcopy(Letters().embed_query)):
+        assert method("Acme") == [4, 1.0]
+
+    assert traces.tree(models=True) == ["model Letters success"] * 2
 
 
 def test_a_later_embedding_class_is_traced_until_uninstrument(traces):

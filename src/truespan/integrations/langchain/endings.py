@@ -53,6 +53,8 @@ def node_returned(starter: Starter, node: RunRecord, graph: GraphRecord, update:
         text = messages.text(messages.last_message(update))
         if node.name.startswith(_LIMITS) or _LIMIT_REACHED.match(text):
             graph.step.out_of_budget(text)
+        elif graph.step.unanswered is None:
+            graph.step.answered()  # middleware ends the loop on purpose
 
 
 def _model_node_returned(starter: Starter, graph: GraphRecord, update: dict[str, Any]) -> None:
@@ -111,6 +113,8 @@ def loop_returned(starter: Starter, graph: GraphRecord, outputs: object) -> None
         failed = [verdict for verdict in verdicts if verdict is not None and verdict.failed]
         if len(failed) == len(verdicts):
             step.gave_up(failed[0])
+        else:
+            step.answered()  # a `return_direct` tool's result is the answer, even if it is empty
 
 
 def graph_ended(starter: Starter, graph: GraphRecord, verdict: Verdict) -> None:

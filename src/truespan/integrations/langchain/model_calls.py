@@ -61,8 +61,9 @@ def end(starter: Starter, run: RunRecord, step: Step, message: object, extra: ob
         if blocks and step.keeps_content():
             reply.parts = content.parts_of(blocks)
         verdict = step.replied(reply)
-    finally:
-        step.finish(UNKNOWN)  # only if the reply could not be read
+    except Exception:
+        step.finish(UNKNOWN)
+        raise
     failures = [
         (RequestedCall(each.id, each.name, each.arguments), each.verdict)
         for each in (models.failed_server_tools(blocks) if blocks else ())

@@ -59,6 +59,11 @@ def reply_of(message: object, extra: object, blocks: list[dict[str, Any]]) -> Re
         # A cost of 0 is LangChain's mark on a reply from its cache, which used no tokens.
         metadata["usage"] = {"total_cost": 0} if usage.get("total_cost") == 0 else usage
     reply.read(metadata)
+    # LangChain's own word for the stop reason. A suspended reply goes on in the next call.
+    if metadata.get("finish_state") != "suspended":
+        normalised = metadata.get("normalized_finish_reason")
+        reply.finish_reason = reply.finish_reason or normalised
+        reply.native_reason = reply.native_reason or normalised
     reply.text = messages.text(message)
     reply.refusal = _mapping(read("additional_kwargs")).get("refusal") or ""
     for block in blocks:

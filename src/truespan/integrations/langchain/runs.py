@@ -150,6 +150,8 @@ class RunRecord:
     call: RequestedCall | None = None
     call_id: str | None = None
     hand_off: str | None = None
+    # The agents that it has run.
+    agents: tuple[Step, ...] = ()
     # An exception that the tool handled itself. With no call id, its result has no status to show that.
     handled: Verdict | None = None
 

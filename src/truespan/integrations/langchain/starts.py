@@ -88,6 +88,8 @@ class Starter:
         above = run.parent
         while above is not None and above.step is None:
             above.held_agent, above = step, above.parent
+        if above is not None and above.step is not None and above.step.kind is Kind.TOOL:
+            above.agents += (step,)
         return step
 
     def _open_agent(self, run: RunRecord, parent: Step | None, inputs: object, links: Any = ()) -> Step:

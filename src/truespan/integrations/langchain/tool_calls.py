@@ -7,7 +7,10 @@ from typing import Any
 
 from ...conventions.langchain import markers, messages
 from ...kit import (
+    SUCCESS,
+    UNKNOWN,
     Kind,
+    Outcome,
     Step,
     Verdict,
     attr,
@@ -69,6 +72,10 @@ def read_result(starter: Starter, run: RunRecord, step: Step, output: object) ->
         result = "" if messages.is_command(output) else output
     else:
         verdict, result = markers.verdict_of_answer(run.name, answer), messages.text(answer)
+    if verdict is SUCCESS and run.agents:
+        outcomes = {agent.verdict.outcome for agent in run.agents if agent.verdict is not None}
+        if Outcome.CANCELLED in outcomes and Outcome.SUCCESS not in outcomes:
+            verdict = UNKNOWN  # it stopped its agent, so its result may only stand in for an answer
     if run.call is not None:
         run.call.failure_seen = verdict.failed or is_error_message(answer)
     if answer is not output and not verdict.failed:
