@@ -24,6 +24,7 @@ from truespan.export.journal.records import HEADER, line_of
 from truespan.export.otlp_json import request_line
 from truespan.files.reader import read_spans
 from truespan.files.records import InputError
+from truespan.files.standard_otlp import decoded
 
 from ..support.otlp import ERROR_MESSAGE, RESULT, START, TOOL, lines, request, span
 
@@ -223,6 +224,22 @@ def test_a_file_of_the_wrong_kind_is_named(read, content, message):
         read(content)
 
 
+def test_a_line_as_the_specification_spells_it_is_decoded_by_type_to_the_same_spans(read):
+    values = [{"stringValue": ""}, {"intValue": "0"}, {"boolValue": False}, {"doubleValue": 0.5}, {}]
+    values += [{"arrayValue": {"values": values.copy()}}, {"arrayValue": {}}]
+    attributes = [{"key": str(index), "value": value} for index, value in enumerate(values)]
+    record = request(span("all", 1, 2, flags=0x301, raised="KeyError", code=2) | {"attributes": attributes})
+
+    assert decoded(lines(record)).spans() == read(json.dumps([record]))[0]
+    assert decoded(lines(OURS)).spans() == read(json.dumps([OURS]))[0]
+
+
+def test_a_span_from_jaeger_with_no_start_does_not_end_in_1970(read):
+    (only,), _ = read(lines({"traceID": "1", "spanID": "1", "operationName": "lead", "duration": 5}))
+
+    assert (only.start_ns, only.end_ns) == (0, 0)
+
+
 def observation(id, type, name, parent=None, **fields):
     times = {"startTime": "2026-03-01T10:00:00.250Z", "endTime": "2026-03-01T10:00:01Z"}
     return {
@@ -282,6 +299,7 @@ ODD = st.recursive(
     max_leaves=3,
 )
 SHAPES = [
+    OURS,
     request(span("lookup", 1, 2, {**TOOL, RESULT: ERROR_MESSAGE, "error.type": "x"}, raised="KeyError")),
     request(span("task", 1, 2, {"truespan.kind": "delegation", "truespan.outcome": "unknown"}, code=2)),
     jaeger_download(),
@@ -303,6 +321,9 @@ def test_no_value_in_any_field_crashes_the_reader_or_its_users(tmp_path_factory,
 
     spans = list(read_spans(str(path), lambda _: None))
 
+    # An array takes the general way, and a line that fits the specification takes the typed one.
+    path.write_text(json.dumps([record, HALVES[1]]))
+    assert repr(list(read_spans(str(path), lambda _: None))) == repr(spans)
     assert for_drawing(spans[-1]).name == SPANS[1].name
     assert audit(spans).to_text().startswith(f"{len(spans)} span")
     assert all(map(for_drawing, spans))

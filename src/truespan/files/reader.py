@@ -12,6 +12,7 @@ from . import lookalikes, span_forms
 from .records import InputError, input_name, read_records
 from .source import BeforeRead
 from .span_forms import Json, objects
+from .standard_otlp import Request, decoded
 
 EXPECTED = "OTLP JSON, Jaeger's or Langfuse's JSON, or a list of spans"
 
@@ -42,8 +43,13 @@ def read_spans(
     # For each kind of record that holds no traces: its first line, and how many there were.
     others: dict[str, tuple[int, int]] = {}
     for line, record in read_records(
-        path, report, max_record_bytes=MAX_RECORD_BYTES, before_read=before_read
+        path, report, max_record_bytes=MAX_RECORD_BYTES, before_read=before_read, decode=decoded
     ):
+        if isinstance(record, Request):
+            spans = record.spans()
+            found_any |= bool(spans)
+            yield from spans
+            continue
         damaged = partial(_report_damage, report, f"{name} line {line}")
         found = _spans_in(record, damaged)
         if found is None:

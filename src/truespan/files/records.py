@@ -48,6 +48,7 @@ def read_records(
     before_read: BeforeRead | None = None,
     unread: re.Pattern[str] | None = None,
     keeps_names: bool = False,
+    decode: Callable[[str], Any] = json.loads,
 ) -> Records:
     """Each record with the number of its first line. `-` is standard input.
 
@@ -56,11 +57,12 @@ def read_records(
     cannot be read or holds no record.
 
     `unread` matches a line up to a value that the caller never reads. A line that differs from the last
-    only in that value is checked, and gives the same object again.
+    only in that value is checked, and gives the same object again. `decode` is for a faster parser of
+    whole lines. A line that it refuses is parsed as usual.
     """
     reports = HeldReports(report)
     source = Source(path, reports.add, before_read)
-    records = _Scanner(source, reports.add, max_record_bytes, keeps_names).records(unread)
+    records = _Scanner(source, reports.add, max_record_bytes, keeps_names).records(unread, decode)
     first = next(records, None)
     if first is None:
         raise source.wrong_kind()
@@ -82,7 +84,7 @@ class _Scanner:
         self._text, self._at, self._line = "", 0, 1
         self._in_array = False
 
-    def records(self, unread: re.Pattern[str] | None) -> Records:
+    def records(self, unread: re.Pattern[str] | None, decode: Callable[[str], Any]) -> Records:
         """A line that is one object is by far the commonest case, so it is parsed without scanning."""
         head, tail, value = "", "", None
         has_json = False
@@ -95,11 +97,11 @@ class _Scanner:
                         is_whole = end + len(tail) == len(line) and end - len(head) < MAX_DEPTH
                     if not is_whole:
                         tail = ""
-                        value, end = _parse(line)
-                        is_whole = end == len(line) - 1 and not _is_too_deep(line)
+                        value = decode(line)
+                        is_whole = not (isinstance(value, dict) and _is_too_deep(line))
                         if is_whole and unread and (match := unread.match(line)):
                             head, tail = match[0], line[_parse(line, match.end())[1] :]
-                except (ValueError, RecursionError):
+                except Exception:  # each parser has its own errors, and the scanner reports the fault
                     is_whole = False
             if is_whole:
                 has_json = True

@@ -20,7 +20,7 @@ from ..core.secrets import masked
 
 Json = dict[str, Any]
 
-_IS_REMOTE = 0x200
+IS_REMOTE = 0x200
 _TRACE_DIGITS, _SPAN_DIGITS = 32, 16
 _HEX = re.compile(r"(?:0x)?([0-9a-f]+)", re.IGNORECASE)
 _BASE64 = re.compile(r"(?:[\w+/-]{11}|[\w+/-]{22})={0,2}", re.ASCII)
@@ -49,7 +49,7 @@ def from_otlp(span: Json, scope: str = "") -> SpanRecord:
     return SpanRecord(
         _required_id(get("traceId") or get("trace_id"), _TRACE_DIGITS, "traceId"),
         _required_id(get("spanId") or get("span_id"), _SPAN_DIGITS, "spanId"),
-        _id(get("parentSpanId") or get("parent_span_id"), _SPAN_DIGITS),
+        id_of(get("parentSpanId") or get("parent_span_id"), _SPAN_DIGITS),
         _text(get("name")),
         _integer(get("startTimeUnixNano") or get("start_time_unix_nano")),
         _integer(get("endTimeUnixNano") or get("end_time_unix_nano")),
@@ -58,7 +58,7 @@ def from_otlp(span: Json, scope: str = "") -> SpanRecord:
         _attributes(get("attributes")),
         _events(get("events")),
         scope,
-        bool(_integer(get("flags")) & _IS_REMOTE),
+        bool(_integer(get("flags")) & IS_REMOTE),
     )
 
 
@@ -68,7 +68,7 @@ def from_jaeger(span: Json) -> SpanRecord:
     parents = (
         each.get("spanID")
         for each in objects(span.get("references"), "references")
-        if each.get("refType") == "CHILD_OF" and _id(each.get("traceID"), _TRACE_DIGITS) in ("", trace_id)
+        if each.get("refType") == "CHILD_OF" and id_of(each.get("traceID"), _TRACE_DIGITS) in ("", trace_id)
     )
     tags = _attributes(span.get("tags"))
     logs = [_attributes(log.get("fields")) for log in objects(span.get("logs"), "logs")]
@@ -76,10 +76,10 @@ def from_jaeger(span: Json) -> SpanRecord:
     return SpanRecord(
         trace_id,
         _required_id(span.get("spanID"), _SPAN_DIGITS, "spanID"),
-        _id(next(parents, span.get("parentSpanID")), _SPAN_DIGITS),
+        id_of(next(parents, span.get("parentSpanID")), _SPAN_DIGITS),
         _text(span.get("operationName")),
         start * 1000,
-        (start + _integer(span.get("duration"))) * 1000,
+        (start + _integer(span.get("duration"))) * 1000 if start else 0,
         _status(tags.get("otel.status_code") or ("ERROR" if tags.get("error") in (True, "true") else None)),
         _text(tags.get("otel.status_description")),
         tags,
@@ -99,7 +99,7 @@ def from_flat(span: Json) -> SpanRecord:
     return SpanRecord(
         _required_id(_first(fields, "trace_id", "traceId"), _TRACE_DIGITS, "trace_id"),
         _required_id(_first(fields, "span_id", "spanId"), _SPAN_DIGITS, "span_id"),
-        _id(_first(span, "parent_id", "parent_span_id", "parentId", "parentSpanId"), _SPAN_DIGITS),
+        id_of(_first(span, "parent_id", "parent_span_id", "parentId", "parentSpanId"), _SPAN_DIGITS),
         _text(span.get("name")),
         _time(_first(span, "start_time", "startTime")),
         _time(_first(span, "end_time", "endTime")),
@@ -128,7 +128,7 @@ def from_langfuse(observation: Json, trace: Json) -> SpanRecord:
     return SpanRecord(
         _required_id(get("traceId") or trace.get("id"), _TRACE_DIGITS, "traceId"),
         _required_id(get("id"), _SPAN_DIGITS, "id"),
-        _id(get("parentObservationId"), _SPAN_DIGITS),
+        id_of(get("parentObservationId"), _SPAN_DIGITS),
         _text(get("name")),
         _time(get("startTime")),
         _time(get("startTime" if get("type") == "EVENT" else "endTime")),
@@ -184,10 +184,10 @@ def _text(value: object) -> str:
 def _required_id(value: object, digits: int, field: str) -> str:
     if not value:
         raise ValueError(f"it has no {field}")
-    return _id(value, digits) or "0" * digits
+    return id_of(value, digits) or "0" * digits
 
 
-def _id(value: object, digits: int) -> str:
+def id_of(value: object, digits: int) -> str:
     """Lower-case hex, or empty for none. An id that is neither hex nor base64 stays as it is."""
     if not value:
         return ""
