@@ -82,3 +82,25 @@ def test_a_reload_rejoins_a_running_turn_and_a_dead_servers_turn_is_never_done(p
         stopped = once(page, "turn.answer")
     assert (stopped["status"], stopped["red"]) == ("Stopped, and a step failed", FAILED_IN_THE_WORKER)
     assert {"lead: outcome unknown", "write_summary: outcome unknown"} <= set(stopped["labels"])
+
+
+def test_on_a_phone_a_question_is_sent_once_its_turn_is_in_view_and_errors_are_in_words(page, tmp_path):
+    page.set_viewport_size({"width": 390, "height": 600})
+    with serving(tmp_path, pause=0) as address:
+        page.goto(address)
+        page.get_by_role("button", name="Ask").dblclick()
+        once(page, "turn.answer")
+        page.evaluate("scrollTo(0, 0)")
+        page.get_by_role("button", name="All goes well").dblclick(delay=100)
+        once(page, "turn.answer && turn.labels.includes('fact_checker finished')")
+
+        assert page.locator("article").count() == 2
+        answer, form = page.locator(".answer").last.bounding_box(), page.locator("footer").bounding_box()
+        assert 0 < answer["y"] < answer["y"] + answer["height"] <= form["y"] < 600
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert min(each.bounding_box()["width"] for each in page.locator(".label").all()) > 240
+
+    page.get_by_label("Question").fill("Still there?")
+    page.keyboard.press("Enter")
+    page.get_by_text("Your question was not sent. The server cannot be reached.").wait_for()
+    assert page.get_by_label("Question").input_value() == "Still there?"
