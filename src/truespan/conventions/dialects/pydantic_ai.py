@@ -13,6 +13,10 @@ from .dialect import Dialect, Role
 def _evidence(span: SpanRecord, role: Role) -> Verdict | None:
     if "pydantic_ai.tool.deferral.name" in span.attributes:
         return INTERRUPTED
+    # A realtime session has no answer. It lasts until it is closed, perhaps in the middle of a reply.
+    is_closed = role in AGENTS or span.attributes.get("pydantic_ai.response.state") == "interrupted"
+    if is_closed and span.attributes.get("pydantic_ai.realtime") and span.status != "ERROR":
+        return INTERRUPTED
     # An agent returns the start of a reply that was then withheld as if it were the answer.
     messages = span.attributes.get("pydantic_ai.all_messages")
     if (

@@ -27,7 +27,8 @@ class Request:
 
     def model_name(self, agents_model: object) -> str:
         model = self._read("model")
-        names = (field(model, "model"), field(self._read("run_config"), "model") or agents_model)
+        asked = field(self._read("run_config"), "model") or agents_model
+        names = (field(model, "model"), field(model, "model_name"), asked)  # Temporal's model has the second
         return next((name for name in names if name and isinstance(name, str)), type(model).__name__)
 
     def steering(self) -> object:

@@ -115,6 +115,8 @@ class Run(SdkCall):
                     pauses.note(self.step, key, names)
                 else:
                     self._workflow.pause = key, names
+            elif (tool := self.step.owner()) is not None:
+                tool.waits_for_person = True
             return self.finish(INTERRUPTED)
         for step in {self.step, self.agent}:
             step.set_output(result.final_output)

@@ -119,12 +119,14 @@ class FunctionCall(ToolCall):
         tool, self._state = options["func_tool"], options["task_state"]
         self.function_name = tool.name
         attributes = _handing_to(field(field(tool, "_agent_instance"), "name"), attr.RETURN_TO_CALLER)
+        self._runs_agent = attr.TARGET in attributes
         attributes[attr.TOOL_DESCRIPTION] = tool.description or None
         super().__init__(run, field(tool, "qualified_name") or tool.name, options["tool_call"], attributes)
 
     def _waits(self) -> bool:
         """Whether the call, or the agent that it runs, waits for an approval."""
-        return not self._state.in_post_invoke_phase and self.failure is None
+        agent_waits = self._runs_agent and self.step.waits_for_person
+        return (agent_waits or not self._state.in_post_invoke_phase) and self.failure is None
 
     def predicted_verdict(self, span_data: Any, error: BaseException | None) -> Verdict | None:
         return INTERRUPTED if error is None and self._waits() else super().predicted_verdict(span_data, error)
@@ -134,7 +136,7 @@ class FunctionCall(ToolCall):
             if values.is_a(result.run_item, ToolApprovalItem):
                 return self.finish(INTERRUPTED)
             result = result.output
-        elif self.step.attribute(attr.TARGET) and self._waits():
+        elif self._runs_agent and self._waits():
             return self.finish(INTERRUPTED)
         self.answered(result)
 
@@ -172,7 +174,7 @@ class HandOff(ToolCall):
             lost = None if other.handoff.agent_name == target else other.handoff.agent_name
             verdict = failure(f"ignored for the hand-off to {target} in the same turn", "handoff_ignored")
             _infer(run, other.tool_call.name, other.tool_call, verdict, _handing_to(lost, attr.PASS_CONTROL))
-        if chosen.handoff.failure_error_function is not None:
+        if field(chosen.handoff, "failure_error_function") is not None:
             options["run_handoffs"] = [self._listening(chosen), *others]
         attributes = _handing_to(target, attr.PASS_CONTROL)
         attributes[attr.TOOL_DESCRIPTION] = chosen.handoff.tool_description or None

@@ -38,7 +38,8 @@ def _drop_metadata(attributes: dict[str, Any], capability: Any, *_: Any) -> None
 
 _AGENT, _EVENTS = "pydantic_ai.agent", "pydantic_ai.agent.abstract"
 _SPANS, _HOOKS = "pydantic_ai.capabilities.instrumentation", "pydantic_ai.capabilities.abstract"
-_MANAGER, _TOOLS = "pydantic_ai.tool_manager", (Kind.TOOL,)
+_COMBINED, _MANAGER = "pydantic_ai.capabilities.combined", "pydantic_ai.tool_manager"
+_TOOLS = (Kind.TOOL,)
 
 PATCHES = PYDANTIC_AI.patches(
     [
@@ -51,7 +52,10 @@ PATCHES = PYDANTIC_AI.patches(
         Patch(_SPANS, "Instrumentation.wrap_tool_execute", listening(tools.ToolHook), _TOOLS),
         Patch(_SPANS, "Instrumentation.on_tool_validate_error", scoped(tools.invalid_call), ()),
         # A call that is refused, and an answer that is rejected, have no span.
-        Patch(_HOOKS, "AbstractCapability.wrap_tool_validate", on_error(tools.call_refused), _TOOLS),
+        *(
+            Patch(_COMBINED, f"CombinedCapability.{hook}", on_error(tools.call_refused), _TOOLS)
+            for hook in ("before_tool_validate", "wrap_tool_validate", "before_tool_execute")
+        ),
         Patch(_HOOKS, "AbstractCapability.wrap_output_validate", on_error(tools.answer_rejected), _TOOLS),
         Patch(_SPANS, "Instrumentation.wrap_output_process", listening(tools.AnswerHook), _TOOLS),
         # Nor has a server that cannot be reached or listed.
@@ -61,11 +65,9 @@ PATCHES = PYDANTIC_AI.patches(
         Patch(_MANAGER, "ToolManager._raw_execute", scoped(tools.tool_body), _TOOLS),
         Patch(_MANAGER, "ToolManager._make_validation_failure", before(tools.unknown_tool), _TOOLS),
         Patch("pydantic_ai._tool_execution", "_ToolCallProcessor._call_tool", before(tools.deferred), _TOOLS),
-        # To a hook, a reader that leaves looks like a timeout. `run_stream_events` cannot be wrapped,
-        # since it names an agent after a variable in its caller's frame.
+        # To a hook, a reader that leaves looks like a timeout.
         Patch(_AGENT, "Agent.iter", around(runs.iterating)),
-        Patch(_EVENTS, "AgentRunEvents._ensure_started", around(runs.start_events), ()),
-        Patch(_EVENTS, "_RunStreamEventsContext.__aexit__", before(runs.leave_events), ()),
+        Patch(_EVENTS, "AbstractAgent.run_stream_events", around(runs.streaming_events)),
         Patch(
             "pydantic_ai._agent_graph",
             "ModelRequestNode._record_interrupted_stream",

@@ -28,8 +28,8 @@ guard = PYDANTIC_AI.guard
 class Run:
     def __init__(self, run_id: object, agent: Step) -> None:
         self.id, self.agent = run_id, agent
-        # The last call whose arguments were invalid, which has a span for that.
-        self.invalid_call: object = None
+        # The last refusal that has a step, by its call and exception. It passes through several hooks.
+        self.refusal: tuple[object, int] | None = None
         self._failed_names: set[object] = set()
 
     def record(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+import sys
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -12,7 +12,6 @@ from .hooks import PYDANTIC_AI, Hook, Run, current, is_a, verdict_of
 
 # The block of `Agent.iter` that was last made here. Every run starts in one.
 _entering: ContextVar[_Block | None] = ContextVar("truespan-pydantic-ai-block", default=None)
-_readers: weakref.WeakKeyDictionary[Any, Reader] = weakref.WeakKeyDictionary()
 
 
 class RunHook(Hook):
@@ -77,15 +76,37 @@ def iterating(function: Any, _agent: object, args: Any, kwargs: Any) -> _Block:
     return _Block(function(*args, **kwargs))
 
 
-async def start_events(function: Any, events: Any, args: Any, kwargs: Any) -> Any:
-    """`run_stream_events` runs the agent in a task, which takes its reader from this context."""
-    if events in _readers:
-        return await function(*args, **kwargs)
-    with _readers.setdefault(events, Reader()):
-        return await function(*args, **kwargs)
+class _EventsBlock(Reader):
+    """`run_stream_events` runs the agent in a task, and cancels that when its block is left."""
+
+    attaches = False
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self._inner = inner
+
+    async def __aenter__(self) -> Any:
+        self.resume()  # for the whole block, since some versions start the task only when it is first read
+        try:
+            return await self._inner.__aenter__()
+        except BaseException:
+            self.suspend()
+            raise
+
+    def __aexit__(self, *raised: Any) -> Any:
+        with PYDANTIC_AI.guard:
+            self.reader_left = raised[1] is None or verdict_of(raised[1]).outcome is not Outcome.CANCELLED
+            self.suspend()
+        inner, self._inner = self._inner, None
+        return inner.__aexit__(*raised)
 
 
-def leave_events(block: Any, args: Any, _: Any) -> None:
-    is_cancelled = args[1] is not None and verdict_of(args[1]).outcome is Outcome.CANCELLED
-    if not is_cancelled and block._iterator in _readers:
-        _readers[block._iterator].reader_left = True
+def streaming_events(function: Any, agent: Any, args: Any, kwargs: Any) -> _EventsBlock:
+    """The method names an agent after a variable in its caller's frame, which would now be ours."""
+    with PYDANTIC_AI.guard:
+        if kwargs.get("infer_name", True) and agent.name is None:
+            frame: Any = sys._getframe()
+            while frame.f_back.f_globals.get("__name__", "").startswith("truespan."):
+                frame = frame.f_back
+            agent._infer_name(frame)
+    return _EventsBlock(function(*args, **{**kwargs, "infer_name": False}))

@@ -29,9 +29,14 @@ class _ToolBody(StepScope):
 
 
 def tool_body(_: object, args: Any, _kwargs: object) -> StepScope | None:
-    tool = context.current_step()
-    is_its_own = tool is not None and tool.attribute(attr.CALL_ID) == args[0].call.tool_call_id
-    return _ToolBody(tool) if is_its_own else None
+    tool = _step_of(args[0].call)
+    return None if tool is None else _ToolBody(tool)
+
+
+def _step_of(call: Any) -> Step | None:
+    """The current step, if it is this call's."""
+    step = context.current_step()
+    return step if step is not None and step.attribute(attr.CALL_ID) == call.tool_call_id else None
 
 
 class _InvalidCall(StepScope):
@@ -46,7 +51,7 @@ def invalid_call(_: object, args: Any, kwargs: Any) -> StepScope | None:
     if (run := run_of(args[0])) is None:
         return None
     call = kwargs["call"]
-    run.invalid_call = call.tool_call_id
+    run.refusal = call.tool_call_id, id(kwargs["error"])
     tool = PYDANTIC_AI.start(
         Kind.TOOL, call.tool_name, run.agent, {attr.CALL_ID: call.tool_call_id}, beside=True
     )
@@ -54,13 +59,13 @@ def invalid_call(_: object, args: Any, kwargs: Any) -> StepScope | None:
     return _InvalidCall(tool)
 
 
-def call_refused(error: BaseException, capability: object, args: Any, kwargs: Any) -> None:
-    """A hook has refused a call. Older versions have no span for invalid arguments either."""
-    call, verdict = kwargs["call"], verdict_of(error)
-    if is_a(capability, "Instrumentation") and verdict.is_error and (run := run_of(args[0])):
-        has_span, run.invalid_call = run.invalid_call == call.tool_call_id, None
-        if not has_span:
-            run.record(call.tool_name, call.tool_call_id, verdict, call.args)
+def call_refused(error: BaseException, _capability: object, args: Any, kwargs: Any) -> None:
+    """A hook has refused a call that has no span. Older versions have none for invalid arguments either."""
+    call, verdict, run = kwargs["call"], verdict_of(error), run_of(args[0])
+    refusal = call.tool_call_id, id(error)
+    if run is not None and verdict.is_error and run.refusal != refusal and _step_of(call) is None:
+        run.refusal = refusal
+        run.record(call.tool_name, call.tool_call_id, verdict, call.args)
 
 
 def unknown_tool(_: object, args: Any, _kwargs: object) -> None:
