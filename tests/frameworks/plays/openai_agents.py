@@ -1,28 +1,68 @@
 """OpenAI Agents SDK agents, with the real client on a scripted transport."""
 
+import asyncio
+import contextlib
 import itertools
 import json
 import sys
 
-import httpx2
 from agents import (
     Agent,
+    AgentsException,
     ModelRetrySettings,
     ModelSettings,
     OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
     Runner,
+    ShellTool,
+    ToolGuardrailFunctionOutput,
     function_tool,
     set_trace_processors,
+    tool_input_guardrail,
+    trace,
 )
-from agents.mcp import MCPServerStdio
-from openai import AsyncOpenAI
+from agents.mcp import MCPServerManager, MCPServerStdio
+from agents.tool_context import ToolContext
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic import BaseModel
 
 from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, Hang, scenario, usage
+from ..expected import (
+    CANCELLED,
+    FAILED,
+    LEAD,
+    LOOKUP,
+    MODEL,
+    PAUSED,
+    RESEARCHER,
+    SCENARIOS,
+    WRITER,
+    error,
+    maybe,
+)
 
 ENVIRONMENT = "openai-agents"
 NAMES = {"tool hand_off": "tool transfer_to_writer"}
+LACKS = {
+    "mcp_task_fails": "Its MCP client does not start tasks.",
+    "remote_failure_listed": "Its A2A client cannot list tasks.",
+    "live_session_closed": "A realtime session does not use the runner, and has no spans in this process.",
+    "version_probe": "MCP's own client makes the probe.",
+    "node_times_out": "It has no graph.",
+    "nested_result_exception": "It has no graph. A sub-agent's exception is raised.",
+}
+NOT_ON_OLDEST = {
+    "structured_answer_rejected": "It has no handler for an invalid answer.",
+    "remote_agent_fails": "It has no A2A client.",
+    "remote_refused_by_server": "It has no A2A client.",
+    "one_poll_fails": "It has no A2A client.",
+    "durable_replay": "Temporal is played on the pinned version.",
+    "failure_survives_replay": "Temporal is played on the pinned version.",
+}
+
+# The HTTP library that this version of the client is built on.
+httpx = sys.modules[DefaultAsyncHttpxClient.__base__.__module__.partition(".")[0]]
 
 # The SDK's only processor by default is its upload to OpenAI.
 set_trace_processors([])
@@ -54,15 +94,17 @@ def blocked():
 
 
 def scripted(*lines):
-    """Each line is a reply, a `Hang`, or the text of a server's error. The last one repeats."""
+    """Each line is a reply, a `Hang`, an exception, or the text of a server's error. The last one repeats."""
     lines = list(lines)
 
     async def answer(request):
         line = lines.pop(0) if len(lines) > 1 else lines[0]
         if isinstance(line, Hang):
             await line.forever()
+        if isinstance(line, BaseException):
+            raise line
         if isinstance(line, str):
-            return httpx2.Response(503, json={"error": {"message": line}})
+            return httpx.Response(503, json={"error": {"message": line}})
         message = {"role": "assistant", **line[0]}
         if "tool_calls" in message:
             message["tool_calls"] = [
@@ -77,12 +119,15 @@ def scripted(*lines):
             "choices": [{"index": 0, "finish_reason": line[1], "message": message, "delta": message}],
         }
         if json.loads(request.content).get("stream"):
-            return httpx2.Response(200, text=f"data: {json.dumps(body)}\n\ndata: [DONE]\n\n")
-        return httpx2.Response(200, json=body)
+            return httpx.Response(200, text=f"data: {json.dumps(body)}\n\ndata: [DONE]\n\n")
+        return httpx.Response(200, json=body)
 
-    http = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
-    client = AsyncOpenAI(api_key="none", base_url="https://model.invalid", http_client=http, max_retries=0)
-    return OpenAIChatCompletionsModel("scripted", client)
+    return OpenAIChatCompletionsModel("scripted", client_for(answer))
+
+
+def client_for(answer):
+    http = httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    return AsyncOpenAI(api_key="none", base_url="https://model.invalid", http_client=http, max_retries=0)
 
 
 def agent(name, *lines, **options):
@@ -109,6 +154,11 @@ def looks_up(ending, **options):
 def lead_of(researcher, *lines, tools=(), **options):
     ask = researcher.as_tool("ask", "Ask the researcher.", **options)
     return agent("lead", *(lines or [asks()]), says(), tools=[ask, *tools])
+
+
+def on_stream(mode):
+    """With a listener, an agent that is a tool is streamed too."""
+    return (lambda event: None) if mode == "stream" else None
 
 
 def hanging(hang):
@@ -327,3 +377,239 @@ async def reader_leaves(mode):
     result.cancel()
     async for _ in result.stream_events():
         pass
+
+
+def responding(*outputs, status="completed", **fields):
+    """A model of the Responses API. Each output is a list of items, and the last one repeats."""
+    outputs = list(outputs)
+
+    def answer(request):
+        output = outputs.pop(0) if len(outputs) > 1 else outputs[0]
+        body = {"id": "reply", "model": "scripted", "status": status, "output": output, **fields}
+        if not json.loads(request.content).get("stream"):
+            return httpx.Response(200, json=body)
+        return httpx.Response(
+            200, text=f"data: {json.dumps({'type': f'response.{status}', 'response': body})}\n\n"
+        )
+
+    return OpenAIResponsesModel("scripted", client_for(answer))
+
+
+def message(text=ANSWER):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"id": "m", "type": "message", "role": "assistant", "status": "completed", "content": content}
+
+
+class Summary(BaseModel):
+    total: int
+
+
+@scenario("async", "stream")
+def call_refused(mode):
+    refuse = tool_input_guardrail(lambda _: ToolGuardrailFunctionOutput.reject_content("not allowed"))
+    return run(mode, looks_up("42", tool_input_guardrails=[refuse]))
+
+
+@scenario("async", "stream")
+def call_unparsable(mode):
+    broken = calls("lookup")
+    broken[0]["tool_calls"][0]["function"]["arguments"] = '{"customer": '
+    return run(mode, agent("lead", broken, says(), tools=[tool("lookup", "42")]))
+
+
+@scenario("async", "stream")
+def provider_tool_fails(mode):
+    search = {
+        "id": "w",
+        "type": "web_search_call",
+        "status": "failed",
+        "action": {"type": "search", "query": "q"},
+    }
+    return run(mode, Agent(name="lead", model=responding([search, message()])))
+
+
+@scenario("async", steps={"tool code": None, "tool shell": error(DOWN)})
+def code_executor_fails(mode):
+    def execute(request):
+        raise ConnectionError(DOWN)
+
+    command = {
+        "id": "s",
+        "call_id": "s",
+        "type": "shell_call",
+        "status": "completed",
+        "action": {"commands": ["ls"]},
+    }
+    return run(
+        mode,
+        Agent(name="lead", model=responding([command], [message()]), tools=[ShellTool(executor=execute)]),
+    )
+
+
+@scenario("async")
+async def direct_call_fails(mode):
+    context = ToolContext(None, tool_name="lookup", tool_call_id="1", tool_arguments="{}")
+    return await tool("lookup", ConnectionError(DOWN)).on_invoke_tool(context, "{}")
+
+
+@scenario("async", "stream")
+def structured_answer_rejected(mode):
+    handlers = {"invalid_final_output": lambda _: Summary(total=0)}
+    return run(mode, agent("lead", says("many"), output_type=Summary), error_handlers=handlers)
+
+
+@scenario("connect", "list")
+async def tool_server_down(mode):
+    server = MCPServerStdio({"command": sys.executable, "args": ["-c", "pass"]}, name="server")
+    if mode == "list":
+        return await run("async", agent("lead", says(), mcp_servers=[server]))
+    async with MCPServerManager([server]) as manager:
+        return await run("async", agent("lead", says(), mcp_servers=manager.active_servers))
+
+
+@scenario("async", steps={"agent team": None, LEAD: error(), WRITER: error()}, notice=("writer",))
+def team_out_of_rounds(mode):
+    """A team is the agents of one run, which share its limit on turns."""
+    writer = agent("writer", calls("lookup"), tools=[tool("lookup", "42")])
+    return run(mode, agent("lead", calls("transfer_to_writer"), handoffs=[writer]), max_turns=2)
+
+
+@scenario("async", steps={"tool Summary": maybe(error())})
+def structured_answer_never_converts(mode):
+    return run(mode, lead_of(agent("researcher", says("many"), output_type=Summary)))
+
+
+@scenario("async", "stream")
+def reply_absent(mode):
+    return run(mode, lead_of(agent("researcher", says(None)), on_stream=on_stream(mode)))
+
+
+@scenario("async", "stream")
+def reply_failed(mode):
+    model = responding([], status="failed", error={"code": "server_error", "message": OVERLOADED})
+    return run(mode, lead_of(Agent(name="researcher", model=model), on_stream=on_stream(mode)))
+
+
+@scenario("async", "stream")
+def reply_flagged(mode):
+    refusal = {"content": None, "refusal": "I cannot help."}, "stop"
+    return run(mode, lead_of(agent("researcher", refusal), on_stream=on_stream(mode)))
+
+
+@scenario("async", "stream", steps={MODEL: CANCELLED})
+def sub_agent_cancelled(mode):
+    researcher = agent("researcher", asyncio.CancelledError())
+    return run(mode, lead_of(researcher, on_stream=on_stream(mode)))
+
+
+def remote(*replies, knows_card=True):
+    """The SDK's own A2A client. Each reply is the state of a task, or an HTTP status."""
+    from a2a.types import AgentCard
+    from agents.extensions.a2a import A2AClient
+    from google.protobuf.json_format import ParseDict
+
+    url, task_id, replies = "http://127.0.0.1/", f"task_{next(_call_ids)}", list(replies)
+    interface = {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+    card = {"name": "researcher", "supportedInterfaces": [interface]}
+
+    def answer(request):
+        body = card
+        if request.method == "POST":
+            asked, reply = json.loads(request.content), replies.pop(0)
+            if isinstance(reply, int):
+                return httpx.Response(reply)
+            task = {"id": task_id, "contextId": "c", "status": {"state": f"TASK_STATE_{reply}"}}
+            body = {
+                "jsonrpc": "2.0",
+                "id": asked["id"],
+                "result": task if asked["method"] == "GetTask" else {"task": task},
+            }
+        return httpx.Response(200, stream=httpx.ByteStream(json.dumps(body).encode()))
+
+    def http():
+        return httpx.AsyncClient(transport=httpx.MockTransport(answer))
+
+    if knows_card:
+        return A2AClient(rpc_url=url, card=ParseDict(card, AgentCard()), http_client=http())
+    return A2AClient(rpc_url=url, card_url=f"{url}card", http_client=http(), card_http_client=http())
+
+
+def asking_remote(client, *, polls=0):
+    @function_tool
+    async def ask():
+        await client.discover()
+        task = await client.send_message("Go", return_immediately=bool(polls))
+        for _ in range(polls):
+            with contextlib.suppress(AgentsException):
+                await client.refresh_task(task)
+        return "Done."
+
+    return run("async", agent("lead", calls("ask"), says(), tools=[ask]))
+
+
+@scenario("sent", "polled", "discovered")
+def remote_agent_fails(mode):
+    if mode == "polled":
+        return asking_remote(remote("WORKING", "WORKING", "FAILED"), polls=2)
+    return asking_remote(remote("FAILED", knows_card=mode == "sent"))
+
+
+@scenario("async")
+def remote_refused_by_server(mode):
+    return asking_remote(remote(403))
+
+
+@scenario("async")
+def one_poll_fails(mode):
+    return asking_remote(remote("WORKING", 503, "COMPLETED"), polls=2)
+
+
+@scenario("stream", steps={MODEL: PAUSED})
+async def sibling_stopped(mode):
+    hang = Hang()
+    with trace("team"):
+        writing = Runner.run_streamed(agent("writer", hang), "Go")
+        await hang.started.wait()
+        answer = await run(mode, agent("researcher", says()))
+        writing.cancel()
+        await asyncio.wait([writing.run_loop_task])
+    return answer
+
+
+@scenario("async", "stream")
+def forced_answer(mode):
+    lead = agent("lead", calls("lookup"), tools=[tool("lookup", "42")])
+    return run(mode, lead, max_turns=1, error_handlers={"max_turns": lambda _: ANSWER})
+
+
+@scenario("cached", "evicted")
+def durable_replay(mode):
+    from . import _temporal_openai_agents
+
+    return _temporal_openai_agents.run(mode, lead=scripted(calls("lookup"), says()))
+
+
+# Temporal rewords the client's error.
+@scenario(
+    "evicted", expect=SCENARIOS["sub_agent_fails"], steps={RESEARCHER: error("503"), MODEL: error("503")}
+)
+def failure_survives_replay(mode):
+    from . import _temporal_openai_agents
+
+    lead = scripted(asks(), calls("lookup"), says())
+    return _temporal_openai_agents.run(mode, lead=lead, researcher=scripted(OVERLOADED))
+
+
+# If the tool fails before the researcher hears of its cancellation, the researcher ends with the tool.
+@scenario("async", steps={RESEARCHER: FAILED._replace(reason="no answer in time"), LOOKUP: FAILED})
+def parent_ends_before_child(mode):
+    hang = Hang()
+
+    @function_tool
+    async def ask():
+        task = asyncio.ensure_future(run(mode, hanging(hang)))
+        await hang.started.wait()
+        task.cancel()
+        raise TimeoutError("no answer in time")
+
+    return run(mode, agent("lead", calls("ask"), says(), tools=[ask]))

@@ -6,21 +6,29 @@ import json
 import sys
 import unittest
 
+import pydantic_ai
 from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
     DeferredToolRequests,
     ModelRetry,
+    PromptedOutput,
     RunContext,
     Tool,
-    ToolFailed,
     ToolOutput,
     UsageLimits,
 )
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 from pydantic_ai.exceptions import ModelAPIError, SkipToolExecution
-from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.messages import (
+    ModelResponse,
+    NativeToolCallPart,
+    NativeToolReturnPart,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+)
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
@@ -40,10 +48,13 @@ from ..expected import (
     OUT_OF_BUDGET,
     PAUSED,
     RESEARCHER,
+    SCENARIOS,
     SEND,
     UNUSABLE,
+    WRITER,
     Expected,
     error,
+    maybe,
 )
 
 ENVIRONMENT = "pydantic-ai"
@@ -53,6 +64,35 @@ SWITCHES = {
     "FASTMCP_CHECK_FOR_UPDATES": "off",
 }
 SET_UPS = ("configure", "added", "beside")
+LACKS = {
+    "direct_call_fails": "A tool is called only by a run. Called directly, it is a plain function.",
+    "team_out_of_rounds": "It has no teams.",
+    "remote_agent_fails": "It has no A2A client.",
+    "remote_failure_listed": "It has no A2A client.",
+    "remote_refused_by_server": "It has no A2A client.",
+    "one_poll_fails": "It has no A2A client.",
+    "version_probe": "MCP's own client makes the probe.",
+    "forced_answer": "A limit raises.",
+    "node_times_out": "An agent's graph has no timeouts for nodes.",
+    "nested_result_exception": "A result holds no exception. A sub-agent's is raised.",
+}
+NOT_ON_OLDEST = {
+    "model_blocked": "It asks again after a reply that has only thoughts.",
+    "model_fails_in_mid_stream": "The model call is `cancelled`, with the stream's error as its reason.",
+    "sub_agent_out_of_budget": "A capability recovers only after the agent's span has ended as an error.",
+    "capability_answers_for_tool": "A call that a capability answers has no span.",
+    "sync_reader_leaves": "`run_stream_sync` has no block to leave.",
+    "reader_leaves_a_generator": "It raises `GeneratorExit` out of the event loop.",
+    "tool_cancels_its_run": "It has no `RunContext.cancel`.",
+    "sub_agent_cancelled": "It has no `RunContext.cancel`.",
+    "mcp_task_fails": "Its MCP has no extension for tasks.",
+    "live_session_closed": "It has no realtime sessions.",
+    "durable_replay": "Temporal is played on the pinned version.",
+    "failure_survives_replay": "Temporal is played on the pinned version.",
+}
+
+# In older versions a tool can give its failure to the model only as a retry.
+ToolFailed = getattr(pydantic_ai, "ToolFailed", ModelRetry)
 
 
 def trace_alone(provider):
@@ -391,30 +431,44 @@ def pause_in_sub_agent(mode):
     return run(mode, lead(ask, output_type=[str, DeferredToolRequests]))
 
 
-@scenario("stream", "events", "generator", "sync")
-def reader_leaves(mode):
+@scenario("stream", "events")
+async def reader_leaves(mode):
     lead = agent("lead", ANSWER * 20)
-
-    async def texts():
+    if mode == "stream":
         async with lead.run_stream("Go") as stream:
+            await anext(stream.stream_text(debounce_by=None))
+    else:
+        async with lead.run_stream_events("Go") as events:
+            await anext(events)
+
+
+@scenario("sync", expect=SCENARIOS["reader_leaves"])
+def sync_reader_leaves(mode):
+    with agent("lead", ANSWER * 20).run_stream_sync("Go") as stream:
+        next(stream.stream_text(debounce_by=None))
+
+
+@scenario("stream", expect=SCENARIOS["reader_leaves"])
+async def reader_leaves_a_generator(mode):
+    async def texts():
+        async with agent("lead", ANSWER * 20).run_stream("Go") as stream:
             async for text in stream.stream_text(debounce_by=None):
                 yield text
 
-    async def leave():
-        if mode == "generator":
-            async with contextlib.aclosing(texts()) as reading:
-                await anext(reading)
-        elif mode == "stream":
-            async with lead.run_stream("Go") as stream:
-                await anext(stream.stream_text(debounce_by=None))
-        else:
-            async with lead.run_stream_events("Go") as events:
-                await anext(events)
+    async with contextlib.aclosing(texts()) as reading:
+        await anext(reading)
 
-    if mode != "sync":
-        return leave()
-    with lead.run_stream_sync("Go") as stream:
-        next(stream.stream_text(debounce_by=None))
+
+@scenario("events", expect=Expected({LEAD: OK}))
+async def agent_is_named_after_its_variable(mode):
+    lead = Agent(Scripted(ANSWER))
+    async with lead.run_stream_events("Go") as events:
+        return [event async for event in events][-1].result.output
+
+
+@scenario("async", expect=Expected({LEAD: OK, ASK: error(), "agent ask": error(), MODEL: error()}, ("ask",)))
+def nameless_agent_is_named_after_its_tool(mode):
+    return run(mode, lead(asking(Agent(Scripted(overloaded())), infer_name=False)))
 
 
 @scenario("events", expect=Expected({LEAD: PAUSED, ASK: PAUSED, RESEARCHER: PAUSED, LOOKUP: PAUSED}))
@@ -523,3 +577,204 @@ async def delegation_outlives_its_run(mode):
         raise ConnectionError(DOWN)
 
     await run(mode, lead(ask))
+
+
+@scenario("validation", "execution")
+def call_refused(mode):
+    class Refuses(AbstractCapability):
+        async def before_tool_validate(self, ctx, *, args, **_):
+            if mode == "validation":
+                raise ModelRetry("not allowed")
+            return args
+
+        async def before_tool_execute(self, ctx, **_):
+            raise ModelRetry("not allowed")
+
+    return run("async", lead(named("lookup", send), capabilities=[Refuses()]))
+
+
+@scenario("async")
+def call_unparsable(mode):
+    return run(
+        mode, agent("lead", ToolCallPart("lookup", '{"customer": '), ANSWER, tools=[named("lookup", send)])
+    )
+
+
+def provider_ran(name, result, call_id="1", **options):
+    same = {"tool_call_id": call_id, "provider_name": "function"}
+    return [
+        NativeToolCallPart(name, {"query": "prices"}, **same),
+        NativeToolReturnPart(name, result, **same, **options),
+    ]
+
+
+@scenario("outcome", "openai", "anthropic")
+def provider_tool_fails(mode):
+    anthropics = {"type": "web_search_tool_result_error", "error_code": "unavailable"}
+    result = {"outcome": {}, "openai": {"status": "failed"}, "anthropic": anthropics}[mode]
+    parts = provider_ran("web_search", result, outcome="failed" if mode == "outcome" else "success")
+    return run(
+        "async", agent("lead", [*provider_ran("web_fetch", {"status": "completed"}, "0"), *parts, ANSWER])
+    )
+
+
+@scenario("async", expect=Expected({LEAD: OK, "tool web_search": [error(), OK]}))
+def provider_tries_again(mode):
+    tries = [
+        *provider_ran("web_search", {"status": "failed"}),
+        *provider_ran("web_search", {"status": "completed"}, "2"),
+    ]
+    return run(mode, agent("lead", [*tries, ANSWER]))
+
+
+@scenario("async")
+def code_executor_fails(mode):
+    return run(mode, agent("lead", [*provider_ran("code", {"outcome": "OUTCOME_FAILED"}), ANSWER]))
+
+
+# The answer that is then accepted makes the failure good.
+@scenario("schema", "validator", steps={"tool Summary": [error("total"), OK]})
+def structured_answer_rejected(mode):
+    first = "{}" if mode == "schema" else '{"total": 0}'
+    lead = agent("lead", first, '{"total": 3}', output_type=PromptedOutput(Summary))
+
+    @lead.output_validator
+    def check(summary: Summary):
+        if not summary.total:
+            raise ModelRetry("the total is missing")
+        return summary
+
+    return run("async", lead)
+
+
+@scenario("async", steps={LEAD: maybe(FAILED)})
+def tool_server_down(mode):
+    from fastmcp.client.transports import StdioTransport
+    from pydantic_ai.mcp import MCPToolset
+
+    server = MCPToolset(StdioTransport(sys.executable, ["-c", "pass"]), id="server")
+    return run(mode, agent("lead", ANSWER, toolsets=[server]))
+
+
+@scenario("async")
+def mcp_task_fails(mode):
+    from fastmcp import FastMCP
+    from fastmcp.utilities.tasks import TaskConfig
+    from fastmcp_tasks import TasksExtension
+    from pydantic_ai.mcp import MCPToolset
+
+    server = FastMCP("billing")
+    server.add_extension(TasksExtension())
+
+    @server.tool(task=TaskConfig(mode="required"))
+    async def lookup() -> str:
+        raise ConnectionError(DOWN)
+
+    return run(mode, agent("lead", call("lookup"), ANSWER, toolsets=[MCPToolset(server)]))
+
+
+@scenario("async", steps={"tool final_result": [error("total"), error("total")]})
+def structured_answer_never_converts(mode):
+    return run(
+        mode, lead(asking(agent("researcher", call("final_result", total="many"), output_type=Summary)))
+    )
+
+
+@scenario("async")
+def reply_absent(mode):
+    return run(mode, lead(asking(agent("researcher", []))))
+
+
+@scenario("async")
+def reply_failed(mode):
+    return run(
+        mode, lead(asking(agent("researcher", ModelResponse([TextPart("The first")], finish_reason="error"))))
+    )
+
+
+@scenario("async")
+def reply_flagged(mode):
+    return run(mode, lead(asking(agent("researcher", blocked()))))
+
+
+@scenario("async", steps={LOOKUP: CANCELLED})
+def sub_agent_cancelled(mode):
+    async def lookup(context: RunContext):
+        context.cancel()
+        await asyncio.Event().wait()
+
+    return run(mode, lead(asking(agent("researcher", call("lookup"), tools=[lookup]))))
+
+
+@scenario("async", steps={WRITER: None})
+def sibling_stopped(mode):
+    """The first answer of a reply ends the run, so the writer is never started."""
+    researcher, writer = agent("researcher", ANSWER), agent("writer", ANSWER)
+
+    async def answer():
+        return (await researcher.run("Go")).output
+
+    calls, tools = [call("ask"), call("send")], [named("send", asking(writer))]
+    return run(
+        mode,
+        agent("lead", calls, tools=tools, output_type=ToolOutput(answer, name="ask"), end_strategy="early"),
+    )
+
+
+@scenario("async")
+async def live_session_closed(mode):
+    from pydantic_ai.realtime import RealtimeModel
+    from pydantic_ai.realtime.codec import RealtimeConnection
+
+    class Silent(RealtimeConnection):
+        async def send(self, content):
+            pass
+
+        async def frames(self):
+            await asyncio.Event().wait()
+            yield []
+
+    class Listening(RealtimeModel):
+        model_name = system = "scripted"
+
+        def connect(self, **_):
+            return contextlib.nullcontext(Silent())
+
+    async with Agent(name="lead").realtime(Listening()).session():
+        await asyncio.sleep(0)
+
+
+@scenario("cached", "evicted")
+def durable_replay(mode):
+    from ._temporal_pydantic_ai import durability, run
+
+    async def lookup():
+        return "42"
+
+    return run(mode, lead(lookup, capabilities=[durability()]))
+
+
+@scenario(
+    "evicted", expect=Expected({RESEARCHER: error(DOWN), LOOKUP: error(DOWN), WRITER: OK}, ("researcher",))
+)
+def failure_survives_replay(mode):
+    from ._temporal_pydantic_ai import durability, run
+
+    async def lookup():
+        raise ConnectionError(DOWN)
+
+    researcher = agent("researcher", call("lookup"), tools=[lookup], capabilities=[durability()])
+    return run(mode, researcher, agent("writer", ANSWER, capabilities=[durability()]))
+
+
+@scenario("async")
+def parent_ends_before_child(mode):
+    async def ask():
+        hang = Hang()
+        task = asyncio.ensure_future(hanging(hang).run("Go"))
+        await hang.started.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        raise ModelRetry("no answer in time")
+
+    return run(mode, lead(ask))
