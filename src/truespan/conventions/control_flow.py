@@ -28,6 +28,7 @@ _QUALIFIED_ONLY = {
     "trio.Cancelled": Outcome.CANCELLED,
     "gevent.Timeout": Outcome.CANCELLED,
     "temporalio.CancelledError": Outcome.CANCELLED,
+    "temporalio.ContinueAsNewError": Outcome.INTERRUPTED,
     "twisted.CancelledError": Outcome.CANCELLED,
     **{name: outcome for dialect in DIALECTS for name, outcome in dialect.control_flow.items()},
 }
@@ -44,6 +45,8 @@ _NOT_ERRORS = {
     **{("", _split(name)[1]): outcome for name, outcome in _SHARED.items()},
 }
 _GROUPS = (("builtins", "BaseExceptionGroup"), ("exceptiongroup", "BaseExceptionGroup"))
+# These say only that something failed elsewhere. Their cause says what.
+_CARRIERS = (("temporalio", "ActivityError"), ("temporalio", "ChildWorkflowError"))
 _WORST_FIRST = (Outcome.ERROR, Outcome.CANCELLED, Outcome.INTERRUPTED, Outcome.SUCCESS)
 # What anyio, trio and LangGraph put in a cancellation: a scope's id, a task's repr, an opaque object.
 _MECHANICAL = re.compile(r"cancel scope|<Task |<object object|\bTask-\d+|^cancelled due to ", re.IGNORECASE)
@@ -81,6 +84,8 @@ def verdict_of_exception(exception: BaseException) -> Verdict:
         members = [verdict_of_exception(member) for member in getattr(exception, "exceptions", ())]
         if members:
             return min(members, key=lambda member: (not member.is_error, not member.failed))
+    if exception.__cause__ is not None and not classes.isdisjoint(_CARRIERS):
+        return verdict_of_exception(exception.__cause__)
     outcome = outcome_of_exception(exception)
     if outcome not in FAILURES:
         return INTERRUPTED if outcome is Outcome.INTERRUPTED else Verdict(outcome)

@@ -12,7 +12,7 @@ import random
 import weakref
 from typing import Any
 
-from temporalio import workflow
+from temporalio import workflow  # type: ignore[import-not-found]
 
 from ..kit import INTEGRATIONS, Patch, around, attr
 
@@ -26,7 +26,7 @@ _ids: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, random.Random] = weak
 
 def _is_replaying() -> bool:
     """Temporal counts an eviction as a replay too."""
-    return workflow.in_workflow() and workflow.unsafe.is_replaying_history_events()
+    return bool(workflow.in_workflow() and workflow.unsafe.is_replaying_history_events())
 
 
 class _WorkflowIds:

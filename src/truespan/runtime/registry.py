@@ -35,6 +35,7 @@ INTEGRATIONS = {
         ),
         Integration("starlette", "starlette", "starlette", "starlette.applications"),
         Integration("strands", "strands-agents", "strands", "strands.event_loop", strands.DIALECT),
+        Integration("temporal", "temporalio", "temporalio.workflow", "temporalio.worker"),
     )
 }
 _lock = ForkSafeLock()

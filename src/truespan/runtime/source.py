@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from opentelemetry.context import Context
 from opentelemetry.trace import Link
 
@@ -30,6 +32,10 @@ class Source:
     @property
     def captures_content(self) -> bool:
         return settings.current.capture_content
+
+    def replays_when(self, is_replaying: Callable[[], bool] | None) -> None:
+        """For a durable engine. A step that ends while this is true is counted, but not exported."""
+        self._tracker.is_replaying = is_replaying
 
     def here(self) -> Context:
         """The present place in the trace, for a step that will be started later with `at`."""

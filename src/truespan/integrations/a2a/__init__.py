@@ -9,7 +9,7 @@ from typing import Any
 import wrapt
 
 from ...kit import Kind, Patch, around, before, scoped
-from . import sdk_client, server
+from . import openai_agents, sdk_client, server
 from .tasks import A2A
 
 _CLIENT = "a2a.client.base_client"
@@ -32,6 +32,7 @@ PATCHES = A2A.patches(
         Patch(
             _HANDLER, "DefaultRequestHandlerV2._setup_active_task", before(server.trace_executor), hides=()
         ),
+        *openai_agents.PATCHES,
     ],
 )
 
