@@ -21,6 +21,7 @@ from agents import (
     SQLiteSession,
     function_tool,
 )
+from agents.testing import ModelStep, assistant_message
 from opentelemetry import context as otel_context
 
 import truespan
@@ -401,3 +402,24 @@ def test_a_run_whose_loop_was_closed_under_it_is_unknown():
     )
     assert "invoke_agent lead  unknown" in result.stderr
     assert "forced: shutdown" not in result.stderr
+
+
+@pytest.mark.skipif(not hasattr(getattr(agents, "RunInputQueue", None), "steer"), reason="needs steering")
+@either_way
+def test_a_model_call_that_new_input_replaces_is_no_failure(traces, start):
+    async def main():
+        hang, queue = Hang(), agents.RunInputQueue()
+        running = start(agent("lead", hang.turn, "done"), "hi", run_config=RunConfig(input_queue=queue))
+        task = asyncio.ensure_future(running)
+        await hang.wait()
+        queue.steer("in French")
+        await task
+
+    asyncio.run(main())
+    assert traces.tree() == ["run lead success", "  model ScriptedModel interrupted"]
+
+
+@pytest.mark.skipif(not hasattr(ModelStep, "checkpoint_reason"), reason="needs checkpoints")
+def test_a_run_that_its_model_pauses_at_a_checkpoint_is_interrupted(traces, run):
+    run(agent("lead", ModelStep(output=[assistant_message("So far")], checkpoint_reason="pause_turn")))
+    assert traces.tree() == ["run lead interrupted"]
