@@ -1,4 +1,4 @@
-"""The line in docs/audit.md that pipes a day from Jaeger's API into `truespan report`."""
+"""The script in docs/audit.md that pipes a day from Jaeger's API into `truespan report`."""
 
 import os
 import re
@@ -14,26 +14,27 @@ from .servers import Jaeger
 pytestmark = pytest.mark.backends
 
 
-def run_over_a_failed_hand_off(hours_ago):
+def run_over_a_failed_hand_off(minutes_ago):
     run = otlp.step("run", "lead")
     researcher = otlp.step("delegation", "researcher", "error", trace=run.trace_id)
     researcher.parent_span_id = run.span_id
     for span in (run, researcher):
-        span.start_time_unix_nano -= hours_ago * 3600 * 10**9
-        span.end_time_unix_nano -= hours_ago * 3600 * 10**9
+        span.start_time_unix_nano -= minutes_ago * 60 * 10**9
+        span.end_time_unix_nano -= minutes_ago * 60 * 10**9
     return [run, researcher]
 
 
-def test_the_documented_line_reports_the_last_day_and_no_more(servers, tmp_path):
+def test_the_documented_script_reports_the_whole_last_day_and_no_more(servers, tmp_path):
     jaeger = servers.start(Jaeger)
-    ages = [1] * 150 + [23, 25]
-    otlp.send(jaeger.otlp_url, [span for hours in ages for span in run_over_a_failed_hand_off(hours)])
+    ages = [*range(1, 151), 23 * 60, 25 * 60]
+    otlp.send(jaeger.otlp_url, [span for age in ages for span in run_over_a_failed_hand_off(age)])
     wait_for(lambda: len(jaeger.search(otlp.SERVICE)), len(ages).__eq__)
     (line,) = re.findall(
-        r"```sh\n(curl .*?)```", (ROOT / "docs/audit.md").read_text(encoding="utf-8"), re.DOTALL
+        r"```sh\n(traces\(\) .*?)```", (ROOT / "docs/audit.md").read_text(encoding="utf-8"), re.DOTALL
     )
     line = line.replace("http://localhost:16686", jaeger.url).replace("my-agent", otlp.SERVICE)
-    assert jaeger.url in line
+    assert jaeger.url in line and line.count("1000") == 3
+    line = line.replace("1000", "40")  # so that one reply cannot hold the day
     env = os.environ | {
         "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
         "no_proxy": "*",
@@ -45,6 +46,6 @@ def test_the_documented_line_reports_the_last_day_and_no_more(servers, tmp_path)
 
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith("151 runs, ")
-    assert "151  sub-agent researcher  it broke" in done.stdout
+    assert "151  sub-agent researcher  100.0% of 151 calls failed" in done.stdout
     assert "Answers built on a failed hand-off: 151" in done.stdout
     assert "it broke" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -168,8 +168,8 @@ def test_a_clean_result_says_what_it_rests_on(command):
     code, output, complaint = command("audit", lines(request(span("GET", 1), span("GET", 1))) + "{oops\n")
 
     assert code == 0 and "line 2" in complaint
-    assert output.splitlines()[-3:] == [
-        "  No span is marked as an agent, a tool call or a model call",
+    assert output.splitlines()[1].startswith("No step was judged: of 2 spans, none is marked as an agent")
+    assert output.splitlines()[-2:] == [
         "  Spans that repeat an id (each id is counted once): 1",
         "  Problems in the input (see standard error): 1",
     ]

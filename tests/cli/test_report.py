@@ -6,6 +6,7 @@ import pytest
 
 import truespan
 from truespan.analysis import report as reports
+from truespan.analysis import store
 from truespan.core.causes import causes
 from truespan.export.otlp_json import request_line
 
@@ -60,7 +61,7 @@ def ranked(report):
     return [f"{cause['count']} {cause['kind']} {cause['name']}" for cause in report["causes"]]
 
 
-def test_the_text_ranks_causes_and_lists_the_answers(command):
+def test_the_text_ranks_steps_with_their_causes_and_lists_the_answers(command):
     healthy = [span("lead", 1, 0, AGENT, trace=3), span("lookup", 2, 1, TOOL, trace=3)]
     retried = [span("small", 3, 1, MODEL, "overloaded\x1b[2J", trace=3), span("large", 4, 1, MODEL, trace=3)]
     later = failed_hand_off(2, "bob", "order 940 not found", start=START + 3600 * 10**9)
@@ -71,13 +72,17 @@ def test_the_text_ranks_causes_and_lists_the_answers(command):
         "3 runs, 2023-11-14 22:13 to 23:14 UTC",
         "0 failed, and 2 succeeded over a hidden failure",
         "",
-        "Causes of failure: 2",
-        "  2  tool lookup  such as: order 17 not found",
-        "     66.7% of 3 calls, 2 hidden, 2 users",
-        "     2023-11-14 22:13 to 23:13 UTC  trace 2",
-        "  1  model small  overloaded\\x1b[2J",
-        "     100.0% of 1 call, 1 made good",
-        "     2023-11-14 22:13 UTC  trace 3",
+        "Steps with a failure or an unknown outcome: 4",
+        "  2  tool lookup  66.7% of 3 calls failed, 2 users, since 2023-11-14 22:13 UTC",
+        "     2  such as: order 17 not found",
+        "        2 hidden, 2 users, 2023-11-14 22:13 to 23:13 UTC, trace 2",
+        "  2  sub-agent researcher  100.0% of 2 calls failed, 2 users, since 2023-11-14 22:13 UTC",
+        "     2  from tool lookup: such as: order 17 not found",
+        "  2  tool ask  100.0% of 2 calls failed, 2 users, since 2023-11-14 22:13 UTC",
+        "     2  from tool lookup: such as: order 17 not found",
+        "  1  model small  100.0% of 1 call failed, since 2023-11-14 22:13 UTC",
+        "     1  overloaded\\x1b[2J",
+        "        1 made good, 2023-11-14 22:13 UTC, trace 3",
         "",
         "Answers built on a failed hand-off: 2",
         "  2023-11-14 23:14 UTC  lead  conversation chat-2  user bob  trace 2",
@@ -89,10 +94,25 @@ def test_the_text_ranks_causes_and_lists_the_answers(command):
 
 def test_the_json_has_every_figure(report):
     trace_id = f"{1:032x}"
-    assert report(*failed_hand_off()) == {
+    found = report(*failed_hand_off())
+    key, steps = found["causes"][0].pop("key"), found.pop("steps")
+
+    assert [(each["name"], each["failed"]) for each in steps] == [
+        ("lookup", 1),
+        ("researcher", 1),
+        ("ask", 1),
+        ("lead", 0),
+    ]
+    assert steps[1] | {"key": None} == {
+        **{"key": None, "kind": "delegation", "name": "researcher", "calls": 1, "failed": 1, "unknown": 0},
+        **{"rate": 1.0, "users": 1, "hidden": 1, "made_good": 0, "stopped": 0},
+        **{"first": "2023-11-14T22:13:25Z", "last": "2023-11-14T22:13:25Z", "example_trace_ids": [trace_id]},
+        "causes": [{"key": key, "count": 1}],
+    }
+    assert found == {
         **{"version": 1, "since": None, "first": "2023-11-14T22:13:21Z", "last": "2023-11-14T22:14:59Z"},
         **{"runs": 1, "failed_runs": 0, "hidden_failures": 1, "answers_on_failed_hand_offs": 1},
-        "input_problems": 0,
+        **{"answers_on_unknown_hand_offs": 0, "input_problems": 0},
         "causes": [
             {"kind": "tool", "name": "lookup", "error_type": "_OTHER", "reason": "order 17 not found"}
             | {"reason_varies": False, "count": 1, "hidden": 1, "made_good": 0, "calls": 1, "rate": 1.0}
@@ -129,22 +149,76 @@ def test_neither_the_order_of_spans_nor_a_repeated_export_changes_it(report):
     assert (ranked(once), once["answers"]) == (ranked(twice), twice["answers"])
 
 
+def calls(*reasons, name="crm"):
+    """One run for each reason, a minute apart. None is a success."""
+    for number, reason in enumerate(reasons):
+        more = {
+            "trace": int.from_bytes(name.encode(), "big") * 1000 + number,
+            "start": START + number * 60 * 10**9,
+        }
+        yield span("lead", 1, 0, AGENT | {"user.id": f"user-{number % 3}"}, **more)
+        yield span(name, 2, 1, TOOL, reason, **more)
+
+
+def test_the_step_that_fails_most_comes_first_however_its_reasons_differ(report, command):
+    spans = *calls("down", "locked", "busy", "denied", None), *calls(*["down"] * 3, name="search")
+    steps = report(*spans)["steps"]
+
+    assert [(each["name"], each["calls"], each["failed"], each["rate"], each["users"]) for each in steps] == [
+        ("crm", 5, 4, 0.8, 3),
+        ("search", 3, 3, 1.0, 3),
+        ("lead", 8, 0, 0.0, 0),
+    ]
+    assert "1  from 1 other cause\n  3  tool search" in command("report", request(*spans))[1]
+
+
+def test_a_group_has_its_own_start_its_commonest_reason_and_the_same_key_in_any_file(report):
+    outage = [f"HTTP 503 for order {number}" for number in (*range(100), 900, 900)]
+    first, second = report(*calls("HTTP 404 for order 1", *outage))["causes"]
+
+    assert (first["count"], first["reason"], first["first"]) == (102, outage[-1], "2023-11-14T22:14:22Z")
+    assert first["key"] == report(*calls(outage[7]))["causes"][0]["key"] != second["key"]
+
+
+def test_a_call_that_only_fell_with_its_run_is_counted_but_is_given_no_cause(report):
+    stopped = {
+        "truespan.kind": "delegation",
+        "truespan.outcome": "error",
+        "truespan.forced_end": "parent_failed",
+    }
+    found = report(
+        span("lead", 1, 0, AGENT, "out of memory"),
+        span("researcher", 2, 1, stopped, "out of memory", until=99),
+        span("lookup", 3, 2, TOOL, "not found"),
+    )
+    researcher = next(each for each in found["steps"] if each["name"] == "researcher")
+
+    assert (researcher["failed"], researcher["stopped"], researcher["causes"]) == (1, 1, [])
+
+
+def test_a_file_of_hand_offs_with_no_outcome_does_not_look_healthy(report, command):
+    lost = {"truespan.kind": "delegation", "truespan.outcome": "unknown", "truespan.forced_end": "max_age"}
+    spans = span("lead", 1, 0, AGENT), span("researcher", 2, 1, lost)
+    found, text = report(*spans), command("report", request(*spans))[1]
+
+    assert (found["answers_on_unknown_hand_offs"], found["answers"], found["causes"]) == (1, [], [])
+    assert [found["steps"][0][key] for key in ("name", "failed", "unknown")] == ["researcher", 0, 1]
+    assert "1 answered after a hand-off whose outcome is unknown" in text
+    assert "1  outcome unknown (forced: max_age)" in text
+
+
 @pytest.mark.parametrize(
-    ("one", "other", "groups"),
-    [
-        ("order A-17 not found", "order B-90210 not found", 1),
-        ("took 1.5s of 1,000 ms", "took 12s of 30 ms", 1),
-        ("no run 3f2b8c1e-aaaa-4bbb-8ccc-0123456789ab.", "no run deadbeef.", 1),
-        ("call_xYzAbCdEfGhIjKlM failed", "call_9fj3 failed", 1),
-        ("no account for ann@example.com", "no account for bob@example.org", 1),
-        ("bad rows [1, 2, 3]", "bad rows [7]", 1),
-        ("request 1: " + "long text " * 40, "request 123456: " + "long text " * 40, 1),
-        ("order 17 not found", "order 17 is locked", 2),
-        ("no column customer_name", "no column shipping_address", 2),
-    ],
+    ("result", "failed", "unknown"),
+    [("Error: no such city", 1, 0), ("Sorry, I could not", 0, 1), ("Sun", 0, 0)],
 )
-def test_reasons_that_differ_only_in_ids_or_numbers_are_one_group(report, one, other, groups):
-    assert len(report(*failed_hand_off(1, reason=one), *failed_hand_off(2, reason=other))["causes"]) == groups
+def test_a_returned_failure_is_read_in_a_file(report, command, result, failed, unknown):
+    spans = span("lead", 1, 0, AGENT), span("weather", 2, 1, TOOL | {RESULT: result})
+    weather = next(each for each in report(*spans)["steps"] if each["name"] == "weather")
+    audit = json.loads(command("audit", request(*spans), "--json")[1])
+
+    assert (weather["failed"], weather["unknown"]) == (failed, unknown)
+    assert audit["findings"]["failures_shown_as_healthy"]["count"] == failed
+    assert audit["not_judged"]["outcome_unknown"]["count"] == unknown
 
 
 def test_a_hand_off_that_a_retry_made_good_is_a_cause_but_is_not_hidden(report):
@@ -248,12 +322,24 @@ def test_since_takes_an_age_or_a_date(report, since, runs):
     assert found["runs"] == sum(cause["count"] for cause in found["causes"]) == runs
 
 
-def test_an_empty_range_and_a_file_with_no_steps_say_so(command):
+def test_an_empty_range_says_so(command):
     said = "No runs since 2024-01-01T00:00:00Z; the latest ended at 2023-11-14T22:14:59Z\n"
 
     assert command("report", request(*failed_hand_off()), "--since", "2024-01-01") == (0, said, "")
     assert said in command("report", request(*failed_hand_off()), "--since", "2024-01-01", "--json")[2]
-    assert "none is marked as an agent" in command("report", request(span("GET", 1)))[1]
+
+
+@pytest.mark.parametrize(
+    "arguments", ["report", "report --json", "report --since 1h", "audit", "audit --json"]
+)
+def test_a_file_with_no_known_step_says_so_and_names_its_scopes(command, arguments):
+    content = lines(
+        request(span("GET", 1), scope="http"), request(span("plan", 2, 1, CHAIN), scope="my-agents")
+    )
+    name, *options = arguments.split()
+    said = command(name, content, *options)[2 if "--json" in options else 1]
+
+    assert "none is marked as an agent" in said and "Their scopes: http, my-agents\n" in said
 
 
 @pytest.mark.parametrize("since", ["yesterday", "24", "01/02/2024", "9999-01-01"])
@@ -293,10 +379,37 @@ def test_the_page_is_small_and_has_no_markup_in_its_data_whatever_the_input(comm
 
 
 def test_endless_reasons_and_names_are_bounded_and_still_counted(report, monkeypatch):
-    monkeypatch.setattr(reports, "MAX_GROUPS", 2)
-    found = report(*(span(f"tool-{n}", n, 0, TOOL, "down") for n in range(1, 11)))
+    monkeypatch.setattr(reports, "MAX_GROUPS", 4)
+    monkeypatch.setattr(reports, "MAX_TOTALS", 3)
+    others = (span(f"tool-{n}", n, 0, TOOL, "down") for n in range(1, 11))
+    found = report(*calls(*"abcdefghij"), *calls("down", name="search"), *others)
+    counts = {(each["name"], each["reason"]): each["count"] for each in found["causes"]}
 
-    assert ranked(found)[0] == "6 tool (other names)" and len(found["causes"]) == 5
+    assert (counts["crm", "(other reasons)"], counts["search", "down"], counts["(other names)", "down"]) == (
+        6,
+        1,
+        9,
+    )
+    assert sum(counts.values()) == 21
+
+
+def test_spans_that_are_judged_once_for_many_give_the_same_report(report, command, monkeypatch):
+    day = a_day(80)
+    shared = report(day), command("audit", day, "--json")
+    monkeypatch.setattr(store, "_MAX_SHAPES", 0)
+
+    assert (report(day), command("audit", day, "--json")) == shared
+
+
+@pytest.mark.timeout(120)
+def test_a_failure_under_thousands_of_agents_is_reported_in_a_small_page(command, tmp_path):
+    depth, path = 3000, tmp_path / "page.html"
+    chain = [
+        span("helper", n + 1, n, AGENT, "broke" if n else None, until=2 * depth - n) for n in range(depth)
+    ]
+    output = command("report", request(*chain), "--html", str(path))[1]
+
+    assert "2,999  sub-agent helper" in output and len(output) < 1000 and path.stat().st_size < 100_000
 
 
 def test_a_graph_that_runs_inside_a_tool_is_a_sub_agent(report):

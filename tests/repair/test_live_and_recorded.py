@@ -61,7 +61,8 @@ def play(traces, tree):
 
 def from_file(traces):
     with stored(map(record_of, traces.spans)) as store:
-        (steps,) = runs_in(store.trace(0))
+        ((_, trace),) = store.traces()
+        (steps,) = runs_in(trace)
     found, notice = judged(steps)
     return (
         [(step.kind, step.name, step.outcome) for step in steps],

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable
 
 from ..conventions import attributes as attr
 from ..conventions import evidence, verdicts
-from ..conventions.dialects import DIALECTS, Role, dialect_of, gen_ai, role_of, traceloop
+from ..conventions.dialects import DIALECTS, Role, dialect_of, gen_ai, traceloop
 from ..conventions.langchain import markers
 from ..conventions.span_record import SpanRecord
 from ..core.outcomes import AGENTS, FAILURES, Kind, Outcome, read_outcome
 from ..core.secrets import masked
 from ..core.text import name_of
-from .findings import Doubt, Finding, Report
-from .spans import Span
+from .findings import Doubt, Finding, Findings
+from .spans import Shape, Span
 from .steps import Found, find_steps
 from .store import MISSING, stored
 
@@ -28,45 +30,45 @@ _NO_HAND_OFF = "no hand-off, but a step that succeeded"
 _CANCELLED_FROM_OUTSIDE = "its whole run was cancelled: by a timeout, or by a reader that left"
 _MARKING_KEYS = tuple(each.role_key for each in DIALECTS if each.marks_success)
 
-_BY_NAME: dict[str, Finding | Doubt] = {each.name: each for each in (*Finding, *Doubt)}
-
 # What is kept of each span for judging it in its trace.
-_KNOWN = 1  # some dialect knows it
-_DELEGATES = 2  # it is the tool that runs a sub-agent in deepagents
-_FAILED = 4
-_STATES_STATUS = 8  # in its instrumentation's own attribute
-_SILENT = 16  # no status, no outcome and no output
-_OWES_OUTCOME = 32  # it never ended, or its instrumentation marks each success
-_CUTTABLE = 64
-_REMOTE_PARENT = 128
-_READER_MAY_HAVE_LEFT = 256  # it was cancelled, as its framework also does when a stream's reader leaves
+_DELEGATES = 1  # it is the tool that runs a sub-agent in deepagents
+_FAILED = 2
+_STATES_STATUS = 4  # in its instrumentation's own attribute
+_SILENT = 8  # no status, no outcome and no output
+_OWES_OUTCOME = 16  # it never ended, or its instrumentation marks each success
+_CUTTABLE = 32
+_REMOTE_PARENT = 64
+_READER_MAY_HAVE_LEFT = 128  # it was cancelled, as its framework also does when a stream's reader leaves
 
 
-def audit(spans: Iterable[SpanRecord]) -> Report:
-    report = Report()
+def audit(spans: Iterable[SpanRecord]) -> Findings:
+    findings = Findings()
     with stored(spans, _judged_alone) as store:
-        report.spans = report.duplicate_ids = store.span_count
-        report.traces = len(store.trace_ids)
-        for number, trace_id in enumerate(store.trace_ids):
-            trace = store.trace(number)
-            report.duplicate_ids -= len(trace)
-            report.agent_spans += sum(_marks(span) & _KNOWN for span in trace)
-            for what, span, reason in _judged_in_trace(trace):
-                report.add(what, span.name, trace_id, reason)
-    return report
+        findings.spans = findings.duplicate_ids = store.span_count
+        findings.scopes = store.scopes
+        for trace_id, trace in store.traces():
+            found = find_steps(trace)
+            findings.traces += 1
+            findings.steps += len(found.steps)
+            findings.duplicate_ids -= len(trace)
+            findings.agent_spans += len([span for span in trace if span.shape.identity])
+            for what, span, reason in _judged_in_trace(trace, found):
+                findings.add(what, span.name, trace_id, reason)
+    return findings
 
 
-def _judged_alone(span: SpanRecord) -> tuple[int, str | None, str | None]:
-    """Its marks, and the name and reason of the finding or doubt that it has by itself."""
-    role = None if attr.RECORD in span.attributes else role_of(span.attributes, span.scope, span.name)
-    repair = evidence.repair_for(span) if role is not None or span.status != "UNSET" else None
+def _judged_alone(span: SpanRecord, shape: Shape) -> tuple[int, Finding | Doubt | None, str | None]:
+    """Its marks, and the finding or doubt that it has by itself, with a reason."""
+    role = shape.identity and shape.identity.role
+    agrees = shape.verdict.failed == (span.status == "ERROR")
+    repair = None if agrees else evidence.repair_for(span)
     marks = _marks_of(span, role, repair)
     if repair is not None:
         reason = _NO_HAND_OFF if repair.what == evidence.FALSE_ERROR else repair.verdict.reason
-        return marks & ~_SILENT, _FINDINGS[repair.what].name, reason
-    if role is not None and (what := _without_ancestors(span, role)) is not None:
+        return marks & ~_SILENT, _FINDINGS[repair.what], reason
+    if role is not None and (what := _without_ancestors(span, role, shape)) is not None:
         forced = span.attributes.get(attr.FORCED_END)
-        return marks & ~_SILENT, what.name, f"forced: {name_of(masked(str(forced)))}" if forced else None
+        return marks & ~_SILENT, what, f"forced: {name_of(masked(str(forced)))}" if forced else None
     return marks, None, None
 
 
@@ -74,14 +76,14 @@ def _marks(span: Span) -> int:
     return int(span.shape.extra[0]) if span.shape.extra else 0  # an inferred step has none
 
 
-def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span, str | None]]:
-    found = find_steps(trace)
+def _judged_in_trace(trace: list[Span], found: Found) -> Iterable[tuple[Finding | Doubt, Span, str | None]]:
     # One call has one finding, however many spans show it.
     reported: set[Span] = set()
-    went_on_ns = _last_sign_of_a_cause(trace)
+    all_marks = functools.reduce(operator.or_, [span.shape.extra[0] for span in trace])
+    went_on_ns = _last_sign_of_a_cause(trace) if all_marks & _READER_MAY_HAVE_LEFT else 0
     for span in trace:
-        marks, name, reason = span.shape.extra
-        what, step = _BY_NAME.get(name), found.repeats.get(span, span)
+        marks, what, reason = span.shape.extra
+        step = found.repeats.get(span, span)
         if marks & _READER_MAY_HAVE_LEFT and went_on_ns < span.end_ns:
             what, reason = Doubt.OUTCOME_UNKNOWN, _CANCELLED_FROM_OUTSIDE
         if span in found.unanswered:
@@ -95,13 +97,13 @@ def _judged_in_trace(trace: list[Span]) -> Iterable[tuple[Finding | Doubt, Span,
     for step in found.inferred:
         if step.verdict.failed and not (step.parent and step.parent.verdict.failed):
             yield Finding.FAILURES_SHOWN_AS_HEALTHY, step, step.verdict.reason
-    for what, span in _silent_steps(trace, found):
+    for what, span in _silent_steps(trace, found) if all_marks & _SILENT else ():
         yield what, span, None
 
 
 def _last_sign_of_a_cause(trace: list[Span]) -> int:
     """A reader did not cause a cancellation after which a step started or failed."""
-    steps = (span for span in trace if _marks(span) & _KNOWN)
+    steps = (span for span in trace if span.shape.identity)
     return max((span.end_ns if span.verdict.is_error else span.start_ns for span in steps), default=0)
 
 
@@ -145,7 +147,7 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
         return marks
     attributes = span.attributes
     states_status = traceloop.STATUS in attributes
-    marks |= _KNOWN | _STATES_STATUS * states_status
+    marks |= _STATES_STATUS * states_status
     if repair.verdict.failed if repair is not None else span.status == "ERROR":
         marks |= _FAILED
     if repair is not None and repair.verdict.outcome is Outcome.CANCELLED and dialect_of(span.scope).loops:
@@ -166,7 +168,7 @@ def _marks_of(span: SpanRecord, role: Role | None, repair: evidence.Repair | Non
     return marks
 
 
-def _without_ancestors(span: SpanRecord, role: Role) -> Finding | Doubt | None:
+def _without_ancestors(span: SpanRecord, role: Role, shape: Shape) -> Finding | Doubt | None:
     """The finding or doubt for a step that needs no repair, judged by the span alone."""
     stated = span.attributes.get(attr.OUTCOME)
     if span.status == "ERROR" or read_outcome(stated) in FAILURES:
@@ -183,7 +185,7 @@ def _without_ancestors(span: SpanRecord, role: Role) -> Finding | Doubt | None:
     if output is None:
         says_nothing = span.status == "UNSET" and traceloop.STATUS not in span.attributes
         return None if says_nothing else Doubt.NO_OUTPUT  # a silent one waits for its ancestors
-    if (read := evidence.verdict_of_span(span, role)) is not None and read.outcome is Outcome.UNKNOWN:
+    if shape.verdict.outcome is Outcome.UNKNOWN and evidence.verdict_of_span(span, role) is not None:
         return Doubt.OUTCOME_UNKNOWN  # the result may report a failure
     if output.startswith('{"') and not output.rstrip().endswith("}"):
         return Doubt.OUTPUT_CUT_OFF

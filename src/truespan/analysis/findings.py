@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from ..core.text import escaped
+from ..core.secrets import masked
+from ..core.text import escaped, name_of
 
 FORMAT_VERSION = 1
 # Names can hold ids, so that each span has its own.
@@ -47,11 +48,13 @@ class Group:
 
 
 @dataclass
-class Report:
+class Findings:
     spans: int = 0
     traces: int = 0
     # Spans that some dialect knows as an agent, tool, model call, retrieval or chain.
     agent_spans: int = 0
+    steps: int = 0
+    scopes: list[str] = field(default_factory=list)
     duplicate_ids: int = 0
     input_problems: int = 0
     groups: dict[Finding | Doubt, dict[str, Group]] = field(
@@ -75,6 +78,9 @@ class Report:
     def found_something(self) -> bool:
         return any(self.groups[each] for each in Finding)
 
+    def why_unjudged(self) -> str | None:
+        return None if self.steps else f"No step was judged: {no_agent_spans(self.spans, self.scopes)}"
+
     def to_json(self) -> dict[str, Any]:
         return {
             "version": FORMAT_VERSION,
@@ -89,14 +95,14 @@ class Report:
 
     def to_text(self) -> str:
         lines = [f"{some(self.spans, 'span')} in {some(self.traces, 'trace')}", ""]
+        if warning := self.why_unjudged():
+            lines.insert(1, escaped(warning))
         for finding in Finding:
             lines += [f"{finding.value}: {self.count(finding):,}", *self._rows(finding, "  ")]
         doubts = []
         for doubt in Doubt:
             if self.groups[doubt]:
                 doubts += [f"  {doubt.value}: {self.count(doubt):,}", *self._rows(doubt, "    ")]
-        if not self.agent_spans:
-            doubts.append("  No span is marked as an agent, a tool call or a model call")
         if self.duplicate_ids:
             doubts.append(f"  Spans that repeat an id (each id is counted once): {self.duplicate_ids:,}")
         if self.input_problems:
@@ -131,6 +137,15 @@ class Report:
         if len(ranked) > len(shown):
             rows.append(f"{indent}and {some(len(ranked) - len(shown), 'more name')}; --json lists them all")
         return rows
+
+
+def no_agent_spans(spans: int, scopes: list[str]) -> str:
+    names = [name_of(masked(scope)) for scope in scopes[:_NAMES_IN_TEXT]]
+    more = ", and others" if len(scopes) > len(names) else ""
+    return (
+        f"of {some(spans, 'span')}, none is marked as an agent, a tool call or a model call "
+        f"in a way that truespan knows. Their scopes: {', '.join(names)}{more}"
+    )
 
 
 def some(count: int, noun: str) -> str:

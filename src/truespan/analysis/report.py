@@ -1,79 +1,35 @@
-"""Ranks the causes of failure in stored traces, and lists the answers built on a failed hand-off."""
+"""Counts the failures of each step in stored traces, and lists the answers built on a failed hand-off."""
 
 from __future__ import annotations
 
-import functools
 import heapq
-import re
-from array import array
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
 from ..core.outcomes import OTHER_ERROR, Kind, Outcome
 from ..core.reasons import NO_REASON
 from .findings import MAX_NAMES, OTHER_NAMES
+from .grouping import pattern_of
 from .runs import Cause, is_run, judged, runs_in, without_quiet_nodes
 from .spans import Span
 from .store import Store
+from .tallies import Call, Group, RunId, Total
 
-MAX_GROUPS = 10_000
-MAX_ANSWERS = 10_000
+MAX_TOTALS = MAX_GROUPS = MAX_ANSWERS = 10_000
+# Past `MAX_GROUPS` each step may still have this many, so that one step's reasons cannot hide another's.
+GROUPS_A_STEP = 3
 OTHER_REASONS = "(other reasons)"
-_EXAMPLES = 3
 _HAND_OFFS_AN_ANSWER = 10
 _ELSEWHERE = ("a sub-agent", "failed or was lost outside this trace, in a worker or before a pause")
 
-_WORD = re.compile(r"[\w@+-]+(?:\.[\w@+-]+)*")
-# A digit, an address, a run of hex letters, or the random letters after a prefix such as `call_`.
-_ID = re.compile(r"\d|\w@\w|\b[a-f]{8,}\b|_(?=[A-Za-z]{12,}$)(?:[a-z]*[A-Z]){5}")
-_IDS_IN_A_ROW = re.compile(r"#(?:[,:/ ]+#)+")
-# A long reason is cut at a fixed length, and so at a word that depends on its ids.
-_KEPT_OF_A_CUT_REASON = 120
-
-
-@dataclass(slots=True)
-class Group:
-    """The failures of one kind and name whose reasons differ only in ids or numbers."""
-
-    kind: Kind
-    name: str
-    error_type: str
-    # The first one met.
-    reason: str
-    reason_varies: bool = False
-    count: int = 0
-    hidden: int = 0
-    made_good: int = 0
-    # The times that are known.
-    times_ns: array[int] = field(default_factory=lambda: array("q"))
-    users: set[str] = field(default_factory=set)
-    # By trace number. Hidden failures come first, then any others that were not made good, then the latest.
-    examples: dict[int, tuple[bool, bool, int]] = field(default_factory=dict)
-
-    def add(self, cause: Cause, run: Span, trace: int, user: str | None) -> None:
-        self.count += 1
-        self.hidden += cause.hidden
-        self.made_good += cause.made_good
-        self.reason_varies |= cause.step.verdict.reason != self.reason
-        if time_ns := cause.step.time_ns or run.time_ns:
-            self.times_ns.append(time_ns)
-        if user is not None:
-            self.users.add(user)
-        rank = cause.hidden, not cause.made_good, time_ns
-        self.examples[trace] = max(rank, self.examples.get(trace, rank))
-        if len(self.examples) > _EXAMPLES:
-            del self.examples[self.example_traces()[-1]]
-
-    def example_traces(self) -> list[int]:
-        return sorted(self.examples, key=self.examples.__getitem__, reverse=True)
+_FINE = frozenset({Outcome.SUCCESS, Outcome.INTERRUPTED})
+_kind_and_name, _outcome = attrgetter("kind", "name"), attrgetter("verdict.outcome")
 
 
 class Answer(NamedTuple):
     time_ns: int
-    trace: int
-    # Tells apart the runs of one trace.
-    number: int
+    run_id: RunId
     run: str
     conversation: str | None
     user: str | None
@@ -86,79 +42,131 @@ class Report:
 
     def __init__(self, store: Store, since_ns: int | None = None) -> None:
         self.store, self.since_ns = store, since_ns
-        self.runs = self.failed_runs = self.runs_that_hid = self.answer_count = self.steps = 0
+        self.runs = self.failed_runs = self.runs_that_hid = self.answer_count = self.doubtful_answers = 0
         self.first_ns = self.last_ns = 0
-        # The latest time in the input, whatever `since_ns` is.
-        self.latest_ns = 0
+        # The latest time of a step in the input, whatever `since_ns` is. None if the input has no step.
+        self.latest_ns: int | None = None
         self.calls: Counter[tuple[Kind, str]] = Counter()
-        self._groups: dict[tuple[Any, ...], Group] = {}
+        self._totals: dict[tuple[Kind, str], Total] = {}
+        self._group_count = 0
         self._answers: list[Answer] = []
-        for trace in range(len(store.trace_ids)):
-            for steps in self.trees(trace):
-                self._read(steps, trace)
+        for trace_id, trace in store.traces():
+            for place, steps in enumerate(runs_in(trace)):
+                if self._count_calls(steps) and _needs_judging(steps):
+                    self._judge(without_quiet_nodes(steps), RunId(trace_id, place))
+
+    def totals(self) -> list[Total]:
+        """The steps with a failure or an unknown outcome, worst first. A node must have been a cause."""
+        listed = (each for each in self._totals.values() if each.kind is not Kind.NODE or each.groups)
+        return sorted(listed, key=_badness)
 
     def groups(self) -> list[Group]:
-        return sorted(self._groups.values(), key=lambda g: (-g.count, -g.hidden, g.kind, g.name, g.reason))
+        groups = (group for total in self._totals.values() for group in total.groups.values())
+        return sorted(groups, key=lambda g: (-g.count, -g.hidden, g.kind, g.name, g.reason))
 
     def answers(self) -> list[Answer]:
         """The latest first."""
         return sorted(self._answers, reverse=True)
 
-    def trees(self, trace: int) -> list[list[Span]]:
-        """The steps of each run in a trace, and of each step that is in no run."""
-        return runs_in(self.store.trace(trace))
+    def total_of(self, step: Span) -> Total:
+        key = step.kind, step.name
+        if key not in self._totals and len(self._totals) >= MAX_TOTALS:
+            key = step.kind, OTHER_NAMES
+        if key not in self._totals:
+            self._totals[key] = Total(*key)
+        return self._totals[key]
 
-    def covers(self, steps: list[Span]) -> bool:
-        return self.since_ns is None or _end_of(steps) >= self.since_ns
+    def group_of(self, cause: Span) -> Group:
+        total = self.total_of(cause)
+        key = cause.verdict.error_type or OTHER_ERROR, pattern_of(cause.verdict.reason or NO_REASON)
+        is_full = self._group_count >= MAX_GROUPS and len(total.groups) >= GROUPS_A_STEP
+        if key not in total.groups and is_full:
+            key = OTHER_ERROR, OTHER_REASONS
+        if key not in total.groups:
+            total.groups[key] = Group(total.kind, total.name, *key)
+            self._group_count += 1
+        return total.groups[key]
 
-    def group_of(self, step: Span) -> Group:
-        reason, error_type = step.verdict.reason or NO_REASON, step.verdict.error_type or OTHER_ERROR
-        key: tuple[Any, ...] = step.kind, step.name, error_type, pattern_of(reason)
-        if key not in self._groups and len(self._groups) >= MAX_GROUPS:
-            key = step.kind, step.name, OTHER_ERROR, OTHER_REASONS
-            if key not in self._groups and len(self._groups) >= 2 * MAX_GROUPS:
-                key = step.kind, OTHER_NAMES, OTHER_ERROR, OTHER_REASONS
-            reason = OTHER_REASONS
-        if key not in self._groups:
-            self._groups[key] = Group(step.kind, key[1], key[2], reason)
-        return self._groups[key]
-
-    def _read(self, steps: list[Span], trace: int) -> None:
+    def _count_calls(self, steps: list[Span]) -> bool:
+        """False for a run that ended before `since_ns`."""
         top, time_ns = steps[0], _end_of(steps)
-        self.latest_ns = max(self.latest_ns, time_ns)
-        if not self.covers(steps):
-            return
-        self.steps += len(steps)
+        self.latest_ns = max(self.latest_ns or 0, time_ns)
+        if self.since_ns is not None and time_ns < self.since_ns:
+            return False
         self.first_ns = min(filter(None, (self.first_ns, top.start_ns, time_ns)), default=0)
         self.last_ns = max(self.last_ns, time_ns)
+        keys = map(_kind_and_name, steps)
+        self.calls.update(keys if len(self.calls) < MAX_NAMES else filter(self.calls.__contains__, keys))
+        if is_run(top):
+            self.runs += 1
+            self.failed_runs += top.verdict.failed
+        return True
+
+    def _judge(self, steps: list[Span], run_id: RunId) -> None:
+        top, user = steps[0], first_user(steps)
+        causes, troubles = judged(steps)
+        origins = _origins(steps, causes)
         for step in steps:
-            if (key := (step.kind, step.name)) in self.calls or len(self.calls) < MAX_NAMES:
-                self.calls[key] += 1
-        self.runs += is_run(top)
-        self.failed_runs += is_run(top) and top.verdict.failed
-        if not top.shape.has_unrecovered_delegation and not any(step.verdict.failed for step in steps):
-            return
-        user = next(filter(None, (step.details.user for step in steps)), None)
-        steps = without_quiet_nodes(steps)
-        found, troubles = judged(steps)
-        for cause in found:
-            self.group_of(cause.step).add(cause, top, trace, cause.step.details.user or user)
+            if step.verdict.outcome not in _FINE:
+                call = Call(run_id, step.time_ns or top.time_ns, step.details.user or user)
+                self._count_call(step, call, origins.get(step))
         hand_offs = _failed_hand_offs(top, troubles)
-        self.runs_that_hid += bool(hand_offs) or any(cause.hidden for cause in found)
+        self.runs_that_hid += bool(hand_offs) or any(cause.hidden for cause in causes)
+        self.doubtful_answers += any(step.outcome is Outcome.UNKNOWN for step in troubles)
         if hand_offs:
             self.answer_count += 1
-            conversation = next(filter(None, (step.details.conversation for step in steps)), None)
-            answer = Answer(time_ns, trace, self.answer_count, top.name, conversation, user, hand_offs)
+            answer = Answer(_end_of(steps), run_id, top.name, first_conversation(steps), user, hand_offs)
             push = heapq.heappush if len(self._answers) < MAX_ANSWERS else heapq.heappushpop
             push(self._answers, answer)
 
+    def _count_call(self, step: Span, call: Call, origin: Cause | None) -> None:
+        total, verdict = self.total_of(step), step.verdict
+        if verdict.outcome is Outcome.UNKNOWN:
+            total.unknown = total.unknown or Group(total.kind, total.name, OTHER_ERROR, Outcome.UNKNOWN)
+            total.unknown.add(call)
+            why = verdict.reason or (verdict.forced and f"forced: {verdict.forced}")
+            total.unknown.add_reason(f"outcome unknown ({why})" if why else "outcome unknown")
+            return
+        if origin is not None:
+            call = Call(*call[:3], origin.made_good, origin.hidden)
+            group = self.group_of(origin.step)
+            total.causes[group] += 1
+            if origin.step is step:
+                group.add(call)
+                is_rest = group.pattern == OTHER_REASONS
+                group.add_reason(OTHER_REASONS if is_rest else verdict.reason or NO_REASON)
+        total.add(call)
 
-@functools.lru_cache(maxsize=4096)
-def pattern_of(reason: str) -> str:
-    """A reason with a mark in place of each id and number."""
-    pattern = _WORD.sub(lambda word: "#" if _ID.search(word[0]) else word[0], reason)
-    pattern = _IDS_IN_A_ROW.sub("#", " ".join(pattern.split()))
-    return pattern[:_KEPT_OF_A_CUT_REASON] if reason.endswith("…") else pattern
+
+def first_user(steps: list[Span]) -> str | None:
+    return next(filter(None, (step.details.user for step in steps)), None)
+
+
+def first_conversation(steps: list[Span]) -> str | None:
+    return next(filter(None, (step.details.conversation for step in steps)), None)
+
+
+def _needs_judging(steps: list[Span]) -> bool:
+    return steps[0].shape.has_unrecovered_delegation or not _FINE.issuperset(map(_outcome, steps))
+
+
+def _badness(total: Total) -> tuple[int, int, int, Kind, str]:
+    """Of two steps that failed as often, the one in which the failures began comes first."""
+    own = sum(group.count for group in total.groups.values())
+    return -total.count, -own, -total.unknown_count, total.kind, total.name
+
+
+def _origins(steps: list[Span], causes: list[Cause]) -> dict[Span, Cause]:
+    """The cause of each failure: the step itself, or the last cause beneath that it passed on."""
+    origins = {cause.step: cause for cause in causes}
+    for step in reversed(steps):
+        above = step.parent_id
+        if step not in origins or step.detached or above is None or above.verdict.forced:
+            continue
+        # A step that was cancelled does not pass on an error beneath it.
+        if above.outcome in (Outcome.ERROR, step.outcome):
+            origins.setdefault(above, origins[step])
+    return origins
 
 
 def _end_of(steps: list[Span]) -> int:
@@ -167,10 +175,9 @@ def _end_of(steps: list[Span]) -> int:
 
 def _failed_hand_offs(run: Span, troubles: list[Span]) -> list[tuple[str, str]]:
     """Those that the run's answer would have had a notice of."""
-    if not is_run(run) or run.outcome is not Outcome.SUCCESS:
-        return []
     if not troubles:
-        return [_ELSEWHERE] if run.shape.has_unrecovered_delegation else []
+        has_answered = is_run(run) and run.outcome is Outcome.SUCCESS
+        return [_ELSEWHERE] if has_answered and run.shape.has_unrecovered_delegation else []
     failed = (
         step for step in troubles if step.verdict.failed and not (step.detached and step.end_ns > run.end_ns)
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..core.causes import causes, outstanding
+from ..core.causes import causes, is_attempt, outstanding
 from ..core.outcomes import Kind, Outcome
 from ..core.rows import Row
 from .spans import Span
@@ -67,7 +67,8 @@ def judged(steps: list[Span]) -> tuple[list[Cause], list[Span]]:
     found = [
         Cause(steps[int(each.step.id)], each.made_good, each.hidden and is_run(top)) for each in causes(rows)
     ]
-    if not is_run(top) or top.outcome is not Outcome.SUCCESS:
+    has_trouble = any(row.outcome is not Outcome.SUCCESS and is_attempt(row) for row in rows)
+    if not (has_trouble and is_run(top) and top.outcome is Outcome.SUCCESS):
         return found, []
     return found, [steps[int(row.id)] for row in outstanding(rows, answering=[rows[0].id])]
 

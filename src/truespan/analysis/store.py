@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
+import itertools
 import marshal
 import pickle
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from ..conventions import attributes as attr
-from ..conventions.dialects import ROLE_KEYS
+from ..conventions.dialects import ROLE_KEYS, traceloop
 from ..conventions.span_record import SpanRecord
 from ..conventions.verdicts import NAMES
 from .spans import Details, Shape, Span, details_of, shape_of
@@ -20,15 +23,22 @@ from .spans import Details, Shape, Span, details_of, shape_of
 MISSING: Any = object()
 
 # A span that truespan has judged states its shape in these attributes, its name and its status.
-_STATED = (
+_STATED = {
     *ROLE_KEYS,
     *NAMES,
     *(attr.AGENT_NAME, attr.REQUEST_MODEL, attr.NODE_NAME, "gen_ai.workflow.name", "mcp.method.name"),
     *(attr.OUTCOME, attr.ERROR_TYPE, attr.FORCED_END, attr.RECORD, attr.DETACHED),
-    *(attr.TARGET, attr.TRANSFER_TARGET, attr.HAS_UNRECOVERED_DELEGATION),
-)
+    *(attr.TARGET, attr.TRANSFER_TARGET, attr.HAS_UNRECOVERED_DELEGATION, traceloop.STATUS),
+}
 _MAX_SHAPES = 4096
+_MAX_SCOPES = 100
+# The spans of one trace among this many are one row in the file.
+_BATCH = 2000
+_TOO_LATE = 2**63
 _details = functools.lru_cache(maxsize=1024)(Details)
+
+# Gives what a command keeps of each span besides its shape: a value that can be hashed and pickled.
+Extra = Callable[[SpanRecord, Shape], object]
 
 
 class StoreError(Exception):
@@ -38,8 +48,9 @@ class StoreError(Exception):
 class _Shapes:
     """Gives the first shapes a number, which stands for them in the file. Later ones are written whole."""
 
-    def __init__(self, extra: Callable[[SpanRecord], object]) -> None:
+    def __init__(self, extra: Extra) -> None:
         self._extra = extra
+        self.scopes: dict[str, None] = {}
         self._numbers: dict[Shape, int] = {}
         self._listed: list[Shape] = []
         self._by_statement: dict[tuple[Any, ...], tuple[Shape, int | bytes]] = {}
@@ -53,14 +64,8 @@ class _Shapes:
             is_stated = get(attr.OUTCOME) == "success"
         if not is_stated or get(attr.KIND) is None:
             return self._judged(span)
-        key = (
-            span.scope,
-            span.name,
-            span.status,
-            span.status_message,
-            span.parent_is_remote,
-            *map(get, _STATED),
-        )
+        stated = [item for item in span.attributes.items() if item[0] in _STATED]
+        key = span.scope, span.name, span.status, span.status_message, span.parent_is_remote, *stated
         try:
             found = self._by_statement.get(key)
         except TypeError:  # a list in place of a name
@@ -75,7 +80,11 @@ class _Shapes:
         return self._listed[written] if isinstance(written, int) else pickle.loads(written)
 
     def _judged(self, span: SpanRecord) -> tuple[Shape, int | bytes]:
-        shape = Shape(*shape_of(span)[:-1], self._extra(span))
+        shape = shape_of(span)
+        if (extra := self._extra(span, shape)) is not None:
+            shape = Shape(*shape[:-1], extra)
+        if len(self.scopes) < _MAX_SCOPES:
+            self.scopes[span.scope] = None
         number = self._numbers.get(shape)
         if number is None:
             if len(self._listed) >= _MAX_SHAPES:
@@ -86,53 +95,65 @@ class _Shapes:
 
 
 class Store:
-    """Traces are numbered from zero, in the order in which they first appear."""
-
-    def __init__(self, database: sqlite3.Connection, extra: Callable[[SpanRecord], object]) -> None:
+    def __init__(self, database: sqlite3.Connection, extra: Extra) -> None:
         self._database, self._shapes = database, _Shapes(extra)
-        self.trace_ids: list[str] = []
         self.span_count = 0
 
+    @property
+    def scopes(self) -> list[str]:
+        """The instrumentation scopes of the spans."""
+        return list(self._shapes.scopes)
+
     def fill(self, spans: Iterable[SpanRecord]) -> None:
-        numbers: dict[str, int] = {}
+        self._database.execute("CREATE TABLE batches (trace BLOB, spans BLOB)")
+        spans = iter(spans)
+        while batches := self._by_trace(itertools.islice(spans, _BATCH)):
+            rows = ((_encoded(trace_id), marshal.dumps(batch)) for trace_id, batch in batches.items())
+            self._database.executemany("INSERT INTO batches VALUES (?, ?)", rows)
+        self._database.execute("CREATE INDEX by_trace ON batches (trace)")
 
-        def rows() -> Iterator[tuple[int, bytes]]:
-            for span in spans:
-                self.span_count += 1
-                shape, written = self._shapes.of(span)
-                ids = _compact(span.span_id), _compact(span.parent_id)
-                times = _time(span.start_ns), _time(span.end_ns)
-                number = numbers.setdefault(span.trace_id, len(numbers))
-                yield number, marshal.dumps((*ids, *times, written, details_of(span, shape)))
+    def _by_trace(self, spans: Iterable[SpanRecord]) -> dict[str, list[tuple[Any, ...]]]:
+        batches: dict[str, list[tuple[Any, ...]]] = collections.defaultdict(list)
+        for span in spans:
+            shape, written = self._shapes.of(span)
+            # A time that is negative or too large is not known.
+            start_ns = span.start_ns if 0 < span.start_ns < _TOO_LATE else 0
+            end_ns = span.end_ns if 0 < span.end_ns < _TOO_LATE else 0
+            # An id's hash takes half its memory. That of a root's empty parent is zero.
+            span_id, parent_id = hash(span.span_id), hash(span.parent_id)
+            fields = span_id, parent_id, start_ns, end_ns, written, details_of(span, shape)
+            batches[span.trace_id].append(fields)
+        self.span_count += sum(map(len, batches.values()))
+        return batches
 
-        self._database.execute("CREATE TABLE spans (trace INTEGER, data BLOB)")
-        self._database.executemany("INSERT INTO spans VALUES (?, ?)", rows())
-        self._database.execute("CREATE INDEX by_trace ON spans (trace)")
-        self.trace_ids = list(numbers)
+    def traces(self) -> Iterator[tuple[str, list[Span]]]:
+        """Each trace with its id, in the order in which they first appear."""
+        for (encoded,) in self._database.execute(
+            "SELECT trace FROM batches GROUP BY trace ORDER BY min(rowid)"
+        ):
+            trace_id = encoded.decode("utf-8", "surrogatepass")
+            yield trace_id, self.trace(trace_id)
 
-    def trace(self, number: int) -> list[Span]:
+    def trace(self, trace_id: str) -> list[Span]:
         """Each id once, in the order of their starts, with parents before children."""
         by_id: dict[object, Span] = {}
-        query = "SELECT data FROM spans WHERE trace = ? ORDER BY rowid"
-        for (data,) in self._database.execute(query, (number,)):
-            span_id, parent_id, start_ns, end_ns, written, details = marshal.loads(data)
-            span = Span(self._shapes.read(written), _details(*details), start_ns, end_ns, parent_id)
-            first = by_id.setdefault(span_id, span)
-            if first is not span and _weight(span) > _weight(first):
-                by_id[span_id] = span
+        query = "SELECT spans FROM batches WHERE trace = ? ORDER BY rowid"
+        for (batch,) in self._database.execute(query, (_encoded(trace_id),)):
+            for span_id, parent_id, start_ns, end_ns, written, details in marshal.loads(batch):
+                span = Span(self._shapes.read(written), _details(*details), start_ns, end_ns, parent_id)
+                first = by_id.setdefault(span_id, span)
+                if first is not span and _weight(span) > _weight(first):
+                    by_id[span_id] = span
         for span in by_id.values():
             span.parent = by_id.get(span.parent, MISSING) if span.parent else None
         spans = list(by_id.values())
         del by_id
-        spans.sort(key=lambda span: span.start_ns)
+        spans.sort(key=attrgetter("start_ns"))
         return _parents_first(spans)
 
 
 @contextlib.contextmanager
-def stored(
-    spans: Iterable[SpanRecord], extra: Callable[[SpanRecord], object] = lambda span: None
-) -> Iterator[Store]:
-    """`extra` gives what a command keeps of each span besides: numbers, text and tuples of them."""
+def stored(spans: Iterable[SpanRecord], extra: Extra = lambda span, shape: None) -> Iterator[Store]:
     try:
         # With no name, SQLite makes a private file, and only once its cache is full.
         with contextlib.closing(sqlite3.connect("")) as database:
@@ -143,16 +164,8 @@ def stored(
         raise StoreError(f"cannot sort spans in a temporary file ({error}); set TMPDIR") from None
 
 
-def _compact(span_id: str) -> int | str:
-    """An integer takes half the memory of its digits."""
-    try:
-        return int(span_id, 16)
-    except ValueError:
-        return span_id
-
-
-def _time(nanoseconds: int) -> int:
-    return nanoseconds if 0 < nanoseconds < 2**63 else 0
+def _encoded(trace_id: str) -> bytes:
+    return trace_id.encode("utf-8", "surrogatepass")
 
 
 def _weight(span: Span) -> tuple[bool, bool]:

@@ -10,7 +10,7 @@ from ..analysis.audit import audit
 from ..analysis.store import StoreError
 from ..console import terminal
 from . import reading
-from .errors import FAILED, CommandError, raise_if_unprinted
+from .errors import FAILED, CommandError, complain, raise_if_unprinted
 from .screen import Screen
 
 
@@ -23,13 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     spans = reading.Input(arguments.file)
     try:
-        report = audit(spans)
+        findings = audit(spans)
     except StoreError as error:
         raise CommandError(str(error)) from None
-    report.input_problems = spans.problems
-    text = json.dumps(report.to_json(), indent=2) + "\n" if arguments.json else report.to_text()
+    findings.input_problems = spans.problems
+    text = json.dumps(findings.to_json(), indent=2) + "\n" if arguments.json else findings.to_text()
     screen = Screen(sys.stdout)
     terminal.write(screen, text)
+    if arguments.json and (warning := findings.why_unjudged()):
+        complain(warning)
     spans.raise_if_failed()
     raise_if_unprinted(screen)
-    return FAILED if report.found_something else 0
+    return FAILED if findings.found_something else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 from collections.abc import Iterator
 
 from ..conventions.span_record import SpanRecord
@@ -25,6 +26,7 @@ class Input:
         self.problems = 0
 
     def __iter__(self) -> Iterator[SpanRecord]:
+        gc.set_threshold(20_000)  # parsing makes many objects, and few of them are in cycles
         has_spans, progress = False, Progress()
         try:
             for span in read_spans(self._path, self._report, progress.show):
