@@ -3,7 +3,7 @@ import pytest
 from .test_observed import library
 
 
-@pytest.fixture(params=[True, False], ids=["wrapping", "beside"])
+@pytest.fixture(params=[True, False], ids=["wrapping", "added"])
 def wraps(request):
     return request.param
 

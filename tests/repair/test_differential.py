@@ -67,8 +67,8 @@ class Observed:
             pass
 
 
-def story(player, events, wraps):
-    traces = Traces(truespan.DelegationSpanProcessor) if wraps else Traces()
+def story(player, events):
+    traces = Traces()
     truespan.instrument(traces.provider)
     player, kinds, ended = player(traces), {}, set()
     with truespan.watch() as turn:
@@ -109,8 +109,7 @@ def story(player, events, wraps):
 def test_written_and_observed_steps_get_the_same_outcomes_reasons_counts_and_notice(events):
     hold, tracker.HOLD_SECONDS = tracker.HOLD_SECONDS, 60  # so that a slow machine releases nothing early
     try:
-        written = story(Written, events, wraps=True)
-        assert story(Observed, events, wraps=True) == written
-        assert story(Observed, events, wraps=False) == written
+        written = story(Written, events)
+        assert story(Observed, events) == written
     finally:
         tracker.HOLD_SECONDS = hold

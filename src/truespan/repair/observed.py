@@ -133,7 +133,8 @@ class ObservedSpan:
 
     def drop(self) -> None:
         with _lock.held:
-            span, self._live, self._ended = self._live, None, None
+            span = self._live
+            self._live = self._ended = self._own = None
             self._is_gone, self.is_open = True, False
             self._outlet.held.pop(self, None)
         if span is not None:

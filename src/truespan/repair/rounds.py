@@ -50,7 +50,7 @@ def started(step: TrackedStep, identity: Identity) -> None:
 def ending(step: TrackedStep, identity: Identity, calls: Sequence[FailedCall], verdict: Verdict) -> Verdict:
     """Record the failed calls that a span tells of. Returns the verdict to end its step with."""
     agent = step if step.kind in AGENTS else step.owner()
-    rounds, dialect = agent and _agents.get(agent), dialect_of(identity.scope)
+    rounds, dialect = None if agent is None else _agents.get(agent), dialect_of(identity.scope)
     if identity.role == CHAIN:
         # A chain tells of its own calls, which may have spans after all.
         is_shown = step.failed_steps or any(each.kind in AGENTS for each in step.open_descendants())

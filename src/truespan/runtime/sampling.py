@@ -56,11 +56,18 @@ class _StepSampler(Sampler):
         self._sampler = sampler
         self._traces_agents = traces_agents
 
-    def should_sample(  # type: ignore[override]
-        self, context: Context | None, trace_id: int, name: str, kind: Any, attributes: Any, *more: Any
+    def should_sample(
+        self,
+        parent_context: Context | None,
+        trace_id: int,
+        name: str,
+        kind: Any = None,
+        attributes: Any = None,
+        *more: Any,
+        **named: Any,
     ) -> SamplingResult:
-        result = self._sampler.should_sample(context, trace_id, name, kind, attributes, *more)
-        if result.decision is Decision.DROP and self._may_be_step(context, attributes or {}):
+        result = self._sampler.should_sample(parent_context, trace_id, name, kind, attributes, *more, **named)
+        if result.decision is Decision.DROP and self._may_be_step(parent_context, attributes or {}):
             return SamplingResult(
                 Decision.RECORD_ONLY, {**(attributes or {}), _DROPPED: True}, result.trace_state
             )
