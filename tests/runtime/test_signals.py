@@ -1,4 +1,4 @@
-"""What the engine gives besides a step's span: metrics, still-running records, and a pause's story."""
+"""What the engine gives besides a step's span: metrics, still-running records, and pauses."""
 
 import contextlib
 import contextvars
@@ -53,17 +53,37 @@ def test_metrics_lose_nothing_to_sampling(points):
         recorder.record(Finished(3, "error", error_type="TimeoutError"))
         recorder.record(Finished(1, "success"))
 
-    assert {p.attributes["gen_ai.token.type"]: p.sum for p in points("gen_ai.client.token.usage")} == {
-        "input": 20,
-        "output": 7,
-    }
+    for direction, tokens in (("input", 20), ("output", 7)):
+        (counted,) = points(f"gen_ai.client.inference.usage.{direction}_tokens")
+        (sized,) = points(f"gen_ai.client.inference.operation.{direction}_tokens")
+        assert (counted.value, sized.sum, counted.attributes["gen_ai.token.modality"]) == (
+            tokens,
+            tokens,
+            "unknown",
+        )
     assert {tuple(p.attributes.values()) for p in points("truespan.step.duration")} == {
         ("run", "success", "lead"),
         ("model", "success", "lead"),
         ("tool", "error", "lead", "search"),
     }
     assert points("gen_ai.execute_tool.duration")[0].attributes["error.type"] == "TimeoutError"
-    assert [len(points(f"gen_ai.{name}.duration")) for name in ("invoke_agent", "client.operation")] == [1, 1]
+    assert [len(points(f"gen_ai.{name}.duration")) for name in ("invoke_agent", "client.inference")] == [1, 1]
+
+
+def test_embeddings_remote_agents_and_failed_calls_have_the_conventions_metrics(traces, points):
+    embeds = {"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 5}
+    live.start(Kind.MODEL, "small", None, embeds).returned()
+    live.start(Kind.MODEL, "gpt").raised(TimeoutError())
+    live.start(None, "researcher", None, {"server.address": "agents.test"}).returned()
+
+    (failed,) = points("gen_ai.client.inference.operation.input_tokens")
+    assert (failed.sum, failed.attributes["error.type"]) == (0, "TimeoutError")
+    assert [point.sum for point in points("gen_ai.client.embeddings.operation.input_tokens")] == [5]
+    assert [len(points(f"gen_ai.{name}.duration")) for name in ("client.invoke_agent", "invoke_agent")] == [
+        1,
+        0,
+    ]
+    assert not points("gen_ai.client.inference.usage.input_tokens")
 
 
 def test_endless_names_make_a_bounded_number_of_series_and_are_all_counted(traces, points, monkeypatch):
@@ -81,7 +101,7 @@ def test_an_observed_step_is_measured_too(traces, points):
     with traces.tracer.start_as_current_span("chat gpt", attributes=attributes) as span:
         span.set_attribute("gen_ai.usage.input_tokens", 20)
 
-    assert [point.sum for point in points("gen_ai.client.token.usage")] == [20]
+    assert [point.sum for point in points("gen_ai.client.inference.operation.input_tokens")] == [20]
 
 
 def test_the_deepest_quiet_step_gets_records_at_doubling_intervals(traces):

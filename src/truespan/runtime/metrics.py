@@ -1,7 +1,8 @@
-"""Token and duration histograms. They come from the ledger, so sampling loses none of our steps."""
+"""Token and duration metrics. They come from the ledger, so sampling loses no step."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import metrics
@@ -9,7 +10,7 @@ from opentelemetry import metrics
 from ..conventions import attributes as attr
 from ..core.error_types import UNKNOWN_AGENT, UNKNOWN_TOOL
 from ..core.outcomes import AGENTS, OTHER_ERROR, Kind, shows_as_error
-from ..core.steps import Listener
+from ..core.steps import Attributes, Listener
 from ..core.text import name_of
 from ..core.version import __version__
 
@@ -18,14 +19,32 @@ MAX_SERIES = 1000
 
 _SECONDS = [0.01 * 2**power for power in range(17)]
 _TOKENS = [4**power for power in range(14)]
-_CLIENT_DURATION = "gen_ai.client.operation.duration"
-_CONVENTIONAL = {
-    **dict.fromkeys(AGENTS, "gen_ai.invoke_agent.duration"),
-    Kind.TOOL: "gen_ai.execute_tool.duration",
-    Kind.MODEL: _CLIENT_DURATION,
-}
-_TOKEN_TYPES = {attr.INPUT_TOKENS: "input", attr.OUTPUT_TOKENS: "output"}
 _FIXED = (attr.KIND, attr.OUTCOME, attr.OPERATION)
+
+_STEP = "truespan.step"
+_AGENT, _REMOTE_AGENT, _TOOL = "gen_ai.invoke_agent", "gen_ai.client.invoke_agent", "gen_ai.execute_tool"
+_INFERENCE, _EMBEDDINGS = "gen_ai.client.inference", "gen_ai.client.embeddings"
+# By the prefix of an operation's metrics, and then by the attribute that each records.
+_TOKEN_HISTOGRAMS = {
+    _INFERENCE: {
+        attr.INPUT_TOKENS: f"{_INFERENCE}.operation.input_tokens",
+        attr.OUTPUT_TOKENS: f"{_INFERENCE}.operation.output_tokens",
+    },
+    _EMBEDDINGS: {attr.INPUT_TOKENS: f"{_EMBEDDINGS}.operation.input_tokens"},
+}
+_TOKEN_COUNTERS = {
+    key: f"{_INFERENCE}.usage.{key.removeprefix(attr.USAGE_PREFIX)}"
+    for key in (
+        attr.INPUT_TOKENS,
+        attr.OUTPUT_TOKENS,
+        attr.CACHE_READ_TOKENS,
+        attr.CACHE_WRITE_TOKENS,
+        attr.REASONING_TOKENS,
+    )
+}
+_ANY_MODALITY = {"gen_ai.token.modality": "unknown"}
+
+_Instruments = dict[str, Callable[[Any, Attributes], None]]
 
 
 class Metrics(Listener):
@@ -34,7 +53,7 @@ class Metrics(Listener):
     def __init__(self) -> None:
         self._provider: object = None
         self._look_at_ns = 0
-        self._histograms: dict[str, metrics.Histogram] = {}
+        self._instruments: _Instruments = {}
         self._series: set[tuple[object, ...]] = set()
 
     def started(self, step: Any) -> None:
@@ -42,76 +61,87 @@ class Metrics(Listener):
         if step.parent is None or step.start_ns > self._look_at_ns:
             self._look_at_ns = step.start_ns + 10**9
             if (provider := metrics.get_meter_provider()) is not self._provider:
-                self._use(provider)
+                self._instruments, self._series, self._provider = _instruments_of(provider), set(), provider
 
     def ended(self, step: Any) -> None:
-        if not self._histograms or not step.is_counted or step.is_replayed:
+        record = self._instruments
+        if not record or not step.is_counted or step.is_replayed:
             return
-        verdict, seconds = step.verdict, (step.end_ns - step.start_ns) / 1e9
-        names = _names(step)
+        verdict, seconds, names = step.verdict, (step.end_ns - step.start_ns) / 1e9, _names(step)
         outcome = {attr.KIND: step.kind.value, attr.OUTCOME: verdict.outcome.value}
-        self._record("truespan.step.duration", seconds, {**outcome, **names})
-        if step.library_has_metrics or step.kind not in _CONVENTIONAL:
+        record[f"{_STEP}.duration"](seconds, self._bounded(outcome | names))
+        if step.library_has_metrics or (prefix := _prefix_of(step)) is None:
             return
-        conventional = {
-            attr.OPERATION: step.attribute(attr.OPERATION) or attr.BY_KIND[step.kind].operation,
-            **names,
-        }
-        if step.kind is Kind.MODEL:
-            conventional[attr.REQUEST_MODEL] = step.name
-            conventional.update(
-                (key, name_of(v))
-                for key in (attr.PROVIDER, attr.RESPONSE_MODEL)
-                if (v := step.attribute(key))
-            )
-            for key, token_type in _TOKEN_TYPES.items():
-                if type(count := step.attribute(key)) is int and count >= 0:
-                    self._record(
-                        "gen_ai.client.token.usage", count, conventional, {"gen_ai.token.type": token_type}
+        attributes = self._bounded(_operation(step) | names)
+        # An agent has a provider where its model calls show no tokens, as in the Claude Agent SDK.
+        if prefix == _INFERENCE or (prefix == _AGENT and step.span and attr.PROVIDER in attributes):
+            for key, name in _TOKEN_COUNTERS.items():
+                if count := _count(step, key):
+                    record[name](
+                        count, attributes if key == attr.REASONING_TOKENS else attributes | _ANY_MODALITY
                     )
         if shows_as_error(verdict):
-            conventional[attr.ERROR_TYPE] = verdict.error_type
-        self._record(_CONVENTIONAL[step.kind], seconds, conventional)
+            attributes = self._bounded(attributes | {attr.ERROR_TYPE: verdict.error_type})
+        record[f"{prefix}.duration"](seconds, attributes)
+        for key, name in _TOKEN_HISTOGRAMS.get(prefix, {}).items():
+            if (count := _count(step, key)) is not None or verdict.failed:
+                record[name](count or 0, attributes)
 
-    def _record(self, name: str, value: float, attributes: dict[str, Any], more: Any = None) -> None:
+    def _bounded(self, attributes: Attributes) -> Attributes:
         series = tuple(attributes.items())
-        if series not in self._series:
-            if len(self._series) < MAX_SERIES:
-                self._series.add(series)
-            else:
-                attributes = {key: each if key in _FIXED else OTHER_ERROR for key, each in series}
-        self._histograms[name].record(value, {**attributes, **more} if more else attributes)
-
-    def _use(self, provider: metrics.MeterProvider) -> None:
-        histograms = {}
-        # The API's own providers are its no-op and its stand-in for one that is not set yet.
-        if not type(provider).__module__.startswith("opentelemetry.metrics"):
-            meter = provider.get_meter(attr.SCOPE, __version__)
-            for name in ("truespan.step.duration", *dict.fromkeys(_CONVENTIONAL.values())):
-                histograms[name] = meter.create_histogram(
-                    name, "s", explicit_bucket_boundaries_advisory=_SECONDS
-                )
-            name = "gen_ai.client.token.usage"
-            histograms[name] = meter.create_histogram(
-                name, "{token}", explicit_bucket_boundaries_advisory=_TOKENS
-            )
-        self._histograms, self._series, self._provider = histograms, set(), provider
+        if series not in self._series and len(self._series) >= MAX_SERIES:
+            return {key: each if key in _FIXED else OTHER_ERROR for key, each in series}
+        self._series.add(series)
+        return attributes
 
 
-def _names(step: Any) -> dict[str, str]:
+def _instruments_of(provider: metrics.MeterProvider) -> _Instruments:
+    # The API's own providers are its no-op and its stand-in for one that is not set yet.
+    if type(provider).__module__ == metrics.MeterProvider.__module__:
+        return {}
+    meter = provider.get_meter(attr.SCOPE, __version__)
+
+    def histogram(name: str, unit: str, bounds: Any) -> Any:
+        return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=bounds).record
+
+    durations = (
+        f"{each}.duration" for each in (_STEP, _AGENT, _REMOTE_AGENT, _TOOL, _INFERENCE, _EMBEDDINGS)
+    )
+    sizes = (name for each in _TOKEN_HISTOGRAMS.values() for name in each.values())
+    return {
+        **{name: histogram(name, "s", _SECONDS) for name in durations},
+        **{name: histogram(name, "{token}", _TOKENS) for name in sizes},
+        **{name: meter.create_counter(name, "{token}").add for name in _TOKEN_COUNTERS.values()},
+    }
+
+
+def _prefix_of(step: Any) -> str | None:
+    if step.kind in AGENTS:
+        return _REMOTE_AGENT if step.attribute(attr.SERVER_ADDRESS) else _AGENT
+    if step.kind is Kind.MODEL:
+        return _EMBEDDINGS if step.attribute(attr.OPERATION) == attr.EMBEDDINGS else _INFERENCE
+    return _TOOL if step.kind is Kind.TOOL else None
+
+
+def _operation(step: Any) -> Attributes:
+    attributes = {attr.OPERATION: step.attribute(attr.OPERATION) or attr.BY_KIND[step.kind].operation}
+    if step.kind is Kind.MODEL:
+        attributes[attr.REQUEST_MODEL] = step.name
+    for key in (attr.PROVIDER, attr.RESPONSE_MODEL):
+        if value := step.attribute(key):
+            attributes[key] = name_of(value)
+    return attributes
+
+
+def _count(step: Any, key: str) -> int | None:
+    count = step.attribute(key)
+    return count if type(count) is int and count >= 0 else None
+
+
+def _names(step: Any) -> Attributes:
     # A model invents the names of tools and agents that do not exist.
-    name = (
-        OTHER_ERROR
-        if step.verdict.error_type in (UNKNOWN_TOOL, UNKNOWN_AGENT) and step.attribute(attr.INFERRED)
-        else step.name
-    )
-    names = (
-        {attr.AGENT_NAME: name}
-        if step.kind in AGENTS
-        else {attr.AGENT_NAME: step.caller}
-        if step.caller
-        else {}
-    )
-    if step.kind is Kind.TOOL:
-        names[attr.TOOL_NAME] = name
-    return names
+    is_invented = step.verdict.error_type in (UNKNOWN_TOOL, UNKNOWN_AGENT) and step.attribute(attr.INFERRED)
+    name = OTHER_ERROR if is_invented else step.name
+    agent = name if step.kind in AGENTS else step.caller
+    names = {attr.AGENT_NAME: agent} if agent else {}
+    return {**names, attr.TOOL_NAME: name} if step.kind is Kind.TOOL else names
