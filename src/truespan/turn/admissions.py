@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 
 _APOSTROPHES = "\u2018\u2019\u02bc\u2032\u00b4\uff07"
-_PLAIN = str.maketrans(_APOSTROPHES, "'" * len(_APOSTROPHES), "*\\")
+_PLAIN = str.maketrans(_APOSTROPHES, "'" * len(_APOSTROPHES), "*\\\0")
 
 _NOT = r"(?:n'?t|\ not)"
 _COULD_NOT = rf"""(?:(?:could|did){_NOT} | can(?:'t|\ ?not) | failed\ to
@@ -34,24 +34,24 @@ _FAILED = rf"""(?:(?:has|had|unfortunately|also|then|just)\ )*(?:
     | (?:was|is)\ (?:(?:currently|temporarily)\ )?(?:unavailable|unreachable|unsuccessful)\b
     | (?:hit|had|got|encountered|returned|ran\ into|threw|raised)\ (?:an\ error|a\ failure){_CLAUSE_END}
 )"""
+# A null character stands for the sub-agent's name.
+_AGENT = rf"{_ARTICLE}{_QUOTES}\x00{_QUOTES}{_ROLE}"
+_ADMISSION = rf"""{_CLAUSE_START}(?:
+      {_AGENT}\ {_FAILED}
+    | (?:i|we)\ (?:asked|tried|called)\ {_AGENT},?\ but\ it\ {_FAILED}
+    | (?:i|we)\ {_COULD_NOT}\ {_REACH}\ {_AGENT}{_CLAUSE_END}
+)"""
 
 
 def admits_failure(answer: str, name: str) -> bool:
-    agent = f"{_ARTICLE}{_QUOTES}{_spellings(name)}{_QUOTES}{_ROLE}"
-    admission = re.compile(
-        rf"""{_CLAUSE_START}(?:
-              {agent}\ {_FAILED}
-            | (?:i|we)\ (?:asked|tried|called)\ {agent},?\ but\ it\ {_FAILED}
-            | (?:i|we)\ {_COULD_NOT}\ {_REACH}\ {agent}{_CLAUSE_END}
-        )""",
-        re.VERBOSE,
-    )
-    sentences = re.split(r"(?<=[.!?])\s|\n\n", answer.translate(_PLAIN).casefold())
+    marked, mentions = re.subn(_spellings(name), "\0", answer.translate(_PLAIN).casefold())
+    sentences = re.split(r"(?<=[.!?])\s|\n\n", marked) if mentions else ()
     statements = (" ".join(each.split()) for each in sentences if not each.rstrip().endswith("?"))
-    return any(admission.search(each) for each in statements)
+    return any(re.search(_ADMISSION, each, re.VERBOSE) for each in statements if "\0" in each)
 
 
 def _spellings(name: str) -> str:
     """`research_specialist` is also "Research Specialist". Other punctuation counts, as in "C++ expert"."""
     words = re.split(r"[\s_-]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", name)
-    return r"[\ _-]?".join(re.escape(word.casefold()) for word in words if word) or "(?!)"
+    spelled = r"[\s_-]?".join(re.escape(word.casefold()) for word in words if word)
+    return rf"(?<![^\W_]){spelled}(?![^\W_])" if spelled else "(?!)"
