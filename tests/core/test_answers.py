@@ -10,7 +10,7 @@ import pytest
 import truespan
 from truespan.core.outcomes import SUCCESS, ForcedEnd, Kind, failure, lost
 from truespan.core.steps import MAX_DEPTH
-from truespan.runtime import ambient
+from truespan.runtime.scopes import Reader
 from truespan.runtime.tracker import live
 
 
@@ -96,12 +96,10 @@ def test_a_node_passes_on_an_exception_and_not_a_reason_that_looks_like_it(is_ch
 
 
 def test_an_error_that_says_cancelled_is_an_error_also_after_the_reader_left():
-    reader = ambient.Reader()
-    reader.has_left = True
-    token = ambient.reader.set(reader)
-    with truespan.watch() as turn, truespan.tool("order") as order:
+    reader = Reader()
+    reader.reader_left = True
+    with reader, truespan.watch() as turn, truespan.tool("order") as order:
         order.fail("cancelled")
-    ambient.reader.reset(token)
     assert turn.steps[0].outcome == "error"
 
 

@@ -20,8 +20,6 @@ from __future__ import annotations
 from .outcomes import AGENTS, CONTAINERS, Kind, Outcome, Verdict
 from .steps import Step
 
-BUDGET_EXHAUSTED = "budget_exhausted"
-UNUSABLE_REPLY = "unusable_reply"
 NO_ANSWER = Verdict(Outcome.UNKNOWN, "the agent returned no answer")
 
 

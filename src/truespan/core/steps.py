@@ -57,7 +57,6 @@ class Step:
     result: object = None
     # For an open step whose work is done: how and when it will have ended, unless a later verdict comes.
     expected: tuple[Verdict, int] | None = None
-    last_word: tuple[Verdict, int] | None = None
 
     # The rest is the ledger's to write.
     verdict: Verdict | None = None
@@ -66,7 +65,7 @@ class Step:
     failed_delegations = 0
     # False for a node that was stopped, or that only passes on a failure beneath it.
     counts_as_failure = False
-    # For a node: the latest errors beneath it.
+    # For a node: the latest errors beneath it, but not beneath another node.
     errors_beneath: tuple[Origin, ...] = ()
     # The ledger's open steps, while this is one of them.
     registry: dict[Step, None] | None = None
@@ -108,21 +107,22 @@ class Step:
     def count_own_failure(self, verdict: Verdict) -> None:
         """Count this step's failure in its ancestors."""
         is_own = verdict.is_error and not verdict.forced
-        if self.kind is Kind.NODE and (not is_own or passes_on(verdict, self.errors_beneath)):
-            return
-        self.counts_as_failure = True
-        if self.parent is not None:
-            origin = origin_of(verdict) if is_own else None
-            self.parent.count_failures(1, self.kind is Kind.DELEGATION, origin)
+        is_node = self.kind is Kind.NODE
+        self.counts_as_failure = not is_node or (is_own and not passes_on(verdict, self.errors_beneath))
+        if self.counts_as_failure and self.parent is not None:
+            self.parent.count_failures(1, self.kind is Kind.DELEGATION)
+        node = self.parent if is_own else None
+        while node is not None and node.kind is not Kind.NODE:
+            node = node.parent
+        if node is not None:
+            node.errors_beneath = (*node.errors_beneath[-15:], origin_of(verdict))
 
-    def count_failures(self, steps: int, delegations: int, origin: Origin | None = None) -> None:
+    def count_failures(self, steps: int, delegations: int) -> None:
         """Count failures beneath this step, and so beneath each of its ancestors."""
         step: Step | None = self
         while step is not None:
             step.failed_steps += steps
             step.failed_delegations += delegations
-            if origin is not None and step.kind is Kind.NODE:
-                step.errors_beneath = (*step.errors_beneath[-15:], origin)
             step = step.parent
 
     def drop_references(self) -> None:

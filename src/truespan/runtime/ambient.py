@@ -47,10 +47,11 @@ class Watcher(Listener, Protocol):
     history: History
 
 
-class Reader:
-    """Whoever reads a stream. Frameworks cancel a run whose reader has left, just as a timeout would."""
+class CanLeave(Protocol):
+    """A `scopes.Reader`."""
 
-    has_left = False
+    @property
+    def has_left(self) -> bool: ...
 
 
 @dataclass
@@ -66,7 +67,7 @@ class Claim:
 # Listeners for the steps that start in this context, and for all their descendants.
 watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("truespan-watchers", default=())
 # Once this reader has left, a step that is cancelled in this context is `interrupted`.
-reader: ContextVar[Reader | None] = ContextVar("truespan-reader", default=None)
+reader: ContextVar[CanLeave | None] = ContextVar("truespan-reader", default=None)
 claim: ContextVar[Claim | None] = ContextVar("truespan-claim", default=None)
 
 

@@ -63,10 +63,8 @@ class TrackedStep(SpanStep):
     reported: Verdict | None = None
     # For an observed step: called as its span ends, with the verdict that it would get.
     review: Callable[[Verdict], Verdict] | None = None
-    # For another library's chain: it is the run if it is outermost and `holds_work`.
+    # For another library's chain: it may prove at its end to be the run.
     may_be_run = False
-    holds_work = False
-    childs_task: str | None = None
     # For another instrumentation's span around a graph, which that graph's step is about to adopt.
     wraps_graph = False
     # For another instrumentation's plumbing in a run that an integration follows: it is no parent of ours.

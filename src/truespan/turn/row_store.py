@@ -46,7 +46,7 @@ class RowStore:
                 # A task starts detached, and stops being so once its caller waits for it.
                 if (row := rows.get(step.id)) and row.detached != step.detached:
                     rows[row.id] = replace(row, detached=step.detached)
-                if row and (expected := step.expected or step.last_word):
+                if row and (expected := step.expected):
                     rows[row.id] = self._row(step, *expected)
             rows.update((row.id, row) for row in self._held())
             return [self._shown(row) for row in rows.values() if row.id not in self._unshown]
