@@ -204,10 +204,12 @@ def test_a_remembered_task_does_not_keep_its_turn(mode):
 
 
 def test_the_older_tracing_stays_on_for_who_asks_for_it():
-    source = "import truespan; truespan.instrument(); import a2a.utils.telemetry as t; print(t.otel_enabled)"
+    source = (
+        "import truespan; truespan.instrument(); import a2a.utils.telemetry as t; print(t.trace.__name__)"
+    )
     asked = os.environ | {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "true"}
 
-    assert subprocess.check_output([sys.executable, "-c", source], env=asked, text=True) == "True\n"
+    assert subprocess.check_output([sys.executable, "-c", source], env=asked) == b"opentelemetry.trace\n"
 
 
 @pytest.mark.parametrize("mode", ["sent", "streamed", "polled"])

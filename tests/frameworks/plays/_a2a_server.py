@@ -6,7 +6,6 @@ import logging
 import os
 import warnings
 
-from a2a import plugins
 from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
@@ -37,6 +36,7 @@ def card(url):
 
 
 def trace_alone(provider):
+    from a2a import plugins
     from a2a.plugins.otel import OpenTelemetryPlugin
 
     with warnings.catch_warnings(action="ignore"):
@@ -62,8 +62,12 @@ class Researcher(AgentExecutor):
         if "message" in orders:
             return await queue.enqueue_event(new_text_message(ANSWER))
         task = context.current_task or new_task_from_user_message(context.message)
-        await queue.enqueue_event(task)
         updater = TaskUpdater(queue, task.id, task.context_id)
+        if "early_status" in orders:
+            return await updater.complete()
+        await queue.enqueue_event(task)
+        if "late_message" in orders:
+            return await queue.enqueue_event(new_text_message(ANSWER))
         await updater.start_work()
         for order in orders:
             await self.obey(order, updater)

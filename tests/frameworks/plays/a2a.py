@@ -9,6 +9,7 @@ from a2a.helpers import new_text_message
 from a2a.types import (
     CancelTaskRequest,
     GetTaskRequest,
+    ListTasksRequest,
     Role,
     SendMessageRequest,
     SubscribeToTaskRequest,
@@ -26,6 +27,7 @@ from ._a2a_server import card, trace_alone  # noqa: F401
 ENVIRONMENT = "a2a"
 SET_UPS = ("configure", "added", "beside")
 REQUESTS = {"agent researcher": ("SendMessage", "SendStreamingMessage", "GetTask", "CancelTask", "Subscribe")}
+LACKS = {"*": "A2A carries tasks between agents, and runs no models or tools itself."}
 
 UNKNOWN = Step(("unknown",))
 _UNDER_WAY = (TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
@@ -134,6 +136,35 @@ def plain_message(mode):
 @scenario("sent", "streamed", "polled", "rest", expect=ends(error(DOWN, "task_failed"), notice=True))
 def failed(mode):
     return ask(mode, "fail")
+
+
+@scenario("streamed")
+def remote_agent_fails(mode):
+    return ask(mode, "fail")
+
+
+@scenario("polled")
+async def remote_failure_listed(mode):
+    async with lead(mode) as caller:
+        await caller.launch("fail")
+        while caller.state in _UNDER_WAY:
+            listed = await caller.client.list_tasks(ListTasksRequest())
+            caller.state = next(task.status.state for task in listed.tasks if task.id == caller.task_id)
+
+
+@scenario("late_message", "early_status")
+def remote_refused_by_server(mode):
+    return ask("sent", mode)
+
+
+@scenario("polled")
+async def one_poll_fails(mode):
+    async with lead(mode) as caller:
+        await caller.launch("complete")
+        with contextlib.suppress(A2AError):
+            await caller.client.get_task(GetTaskRequest(id=caller.task_id, history_length=-1))
+            raise AssertionError("the poll did not fail")
+        await caller.wait()
 
 
 @scenario("sent", expect=ends(error("the task failed"), notice=True))

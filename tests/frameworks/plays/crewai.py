@@ -5,8 +5,10 @@ import contextlib
 import itertools
 import json
 import os
+import socket
 import tempfile
 import threading
+import time
 
 from ..cast import ANSWER, DOWN, NOT_FOUND, OVERLOADED, scenario, usage
 from ..expected import (
@@ -17,7 +19,6 @@ from ..expected import (
     MODEL,
     NOBODY,
     OK,
-    OUT_OF_BUDGET,
     RESEARCHER,
     SEND,
     UNUSABLE,
@@ -32,6 +33,7 @@ SWITCHES = {
     "CREWAI_DISABLE_TELEMETRY": "true",
     "CREWAI_TRACING_ENABLED": "false",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "NO_PROXY": "127.0.0.1",
 }
 NAMES = {"tool ask": "tool delegate_work_to_coworker"}
 SET_UPS = ("configure", "added", "beside")
@@ -43,6 +45,19 @@ REQUESTS = {
     "agent team": ("team.kickoff",),
     "tool lookup": ("lookup.run",),
 }
+LACKS = {
+    "code_executor_fails": "Its code execution is deprecated, and a sandbox is an ordinary tool.",
+    "mcp_task_fails": "Its MCP client does not start tasks.",
+    "reply_flagged": "It sets no flag on a reply.",
+    "remote_failure_listed": "Its A2A client never lists tasks.",
+    "remote_refused_by_server": "a2a-sdk 0.3, which it pins, refuses no order of events.",
+    "one_poll_fails": "Its A2A client gives a task up at the first poll that fails.",
+    "live_session_closed": "It has no live sessions.",
+    "version_probe": "Its clients probe no protocol versions.",
+    "durable_replay": "It resumes from a saved state, and replays nothing.",
+    "node_times_out": "A flow's method has no timeout.",
+}
+NOT_ON_OLDEST = {"tool_returns_a_tool_failure": "1.15.1 has no `ToolFailure`."}
 
 _storage = tempfile.TemporaryDirectory()
 os.environ.update(SWITCHES, CREWAI_STORAGE_DIR=_storage.name)
@@ -50,11 +65,11 @@ os.environ.update(SWITCHES, CREWAI_STORAGE_DIR=_storage.name)
 from crewai import Agent, BaseLLM, Crew, Process, Task  # noqa: E402
 from crewai.events import crewai_event_bus  # noqa: E402
 from crewai.events.types.llm_events import LLMCallType  # noqa: E402
-from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start  # noqa: E402
+from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, or_, router, start  # noqa: E402
 from crewai.hooks import register_before_tool_call_hook, unregister_before_tool_call_hook  # noqa: E402
 from crewai.llms.base_llm import llm_call_context  # noqa: E402
 from crewai.tools import tool as as_tool  # noqa: E402
-from crewai.tools.tool_failure import ToolFailure  # noqa: E402
+from pydantic import BaseModel  # noqa: E402
 
 from .. import cast  # noqa: E402
 
@@ -215,18 +230,32 @@ def tool_error_goes_to_model(mode):
     return using(tool(ConnectionError(DOWN)), mode)
 
 
-@scenario("native", "text", "ignored", "in_words", "in_a_mapping")
+@scenario("native", "text", "in_a_mapping")
 def tool_returns_failure(mode):
-    if mode.startswith("in_"):
-        return using(tool(f"Error: {NOT_FOUND}" if mode == "in_words" else {"error": NOT_FOUND}), mode)
+    return using(tool({"error": NOT_FOUND} if mode == "in_a_mapping" else f"Error: {NOT_FOUND}"), mode)
+
+
+@scenario("native", "text", "ignored", expect=Expected({LEAD: OK, LOOKUP: error(NOT_FOUND)}))
+def tool_returns_a_tool_failure(mode):
+    from crewai.tools.tool_failure import ToolFailure
+
     policy = {"tool_failure_policy": "ignore"} if mode == "ignored" else {}
     return using(tool(ToolFailure(message=NOT_FOUND)), mode, **policy)
 
 
-@scenario("native", "text", "not_json")
+@scenario("native", "text")
 def invalid_arguments(mode):
-    line = {"name": "lookup", "arguments": "{oops"} if mode == "not_json" else call("lookup", customer=[1])
-    return using(tool("Ada"), mode, line)
+    return using(tool("Ada"), mode, call("lookup", customer=[1]))
+
+
+@scenario("native")
+def call_unparsable(mode):
+    return using(tool("Ada"), mode, {"name": "lookup", "arguments": "{oops"})
+
+
+@scenario("sync", expect=Expected({LEAD: error("never run")}))
+def unparsable_call_is_returned_as_the_answer(mode):
+    return go(agent("lead", "Thought: look\nAction: lookup(customer=Ada)"))
 
 
 @scenario("native", "text")
@@ -234,8 +263,8 @@ def unknown_tool(mode):
     return using(tool("Ada"), mode, call("nobody"))
 
 
-@scenario("native", "text", expect=Expected({LEAD: OK, LOOKUP: error("blocked by a hook")}))
-def hook_blocks_tool(mode):
+@scenario("native", "text", steps={LOOKUP: error("blocked by")})
+def call_refused(mode):
     def refuse(context):
         return False
 
@@ -251,15 +280,25 @@ def model_raises(mode):
     return go(agent("lead", RuntimeError(OVERLOADED)), mode)
 
 
-# CrewAI asks once more after an empty reply.
-@scenario("sync", steps={LEAD: UNUSABLE, MODEL: [UNUSABLE, UNUSABLE]})
+# Newer releases ask once more after an empty reply.
+@scenario("sync", steps={LEAD: UNUSABLE, MODEL: [maybe(UNUSABLE), UNUSABLE]})
 def model_blocked(mode):
     return go(agent("lead", BLOCKED))
 
 
-@scenario("native", "text", steps={LEAD: OUT_OF_BUDGET})
-def budget_exhausted(mode):
+@scenario("native", "text")
+def forced_answer(mode):
     return using(tool("Ada"), mode, max_iter=1)
+
+
+def never_answering(role):
+    """Asked for its final answer at the limit, it calls its tool again."""
+    return agent(role, call("lookup"), tools=[tool("Ada")], mode="text", max_iter=1)
+
+
+@scenario("text")
+def budget_exhausted(mode):
+    return go(never_answering("lead"))
 
 
 @scenario("native", "text", "async", "hierarchical")
@@ -300,10 +339,10 @@ def failed_delegation_comes_from_the_cache(mode):
 
 @scenario("sync")
 def sub_agent_out_of_budget(mode):
-    return go(team(agent("researcher", call("lookup"), ANSWER, tools=[tool("Ada")], max_iter=1)))
+    return go(team(never_answering("researcher")))
 
 
-@scenario("sync", steps={MODEL: [UNUSABLE, UNUSABLE]})
+@scenario("sync", steps={MODEL: [maybe(UNUSABLE), UNUSABLE]})
 def sub_agent_blocked(mode):
     return go(team(agent("researcher", BLOCKED)))
 
@@ -472,3 +511,240 @@ def reader_leaves(mode):
         if thread.name.startswith("Thread-"):
             thread.join(120)
     crewai_event_bus.flush()
+
+
+@scenario("sync", "async", "returned")
+def direct_call_fails(mode):
+    @as_tool("lookup")
+    async def lookup():
+        """Finds a customer"""
+        raise ConnectionError(DOWN)
+
+    if mode == "async":
+        return lookup.arun()
+    return tool(f"Error: {DOWN}" if mode == "returned" else ConnectionError(DOWN)).run()
+
+
+@scenario("sync")
+def provider_tool_fails(mode):
+    from crewai.llms.providers.openai.completion import ResponsesAPIResult
+
+    class Searching(BaseLLM):
+        def call(self, messages, **_):
+            return ResponsesAPIResult(text=ANSWER, web_search_results=[{"id": "ws_1", "status": "failed"}])
+
+    class lead(Flow):
+        @start()
+        def search(self):
+            return Searching(model="scripted").call("Go").text
+
+    return go(lead())
+
+
+@scenario("sync", steps={"tool server": None, "tool connect_mcp_server": error()})
+def tool_server_down(mode):
+    from crewai.mcp import MCPServerStdio
+
+    return go(agent("lead", ANSWER, mcps=[MCPServerStdio(command="/nonexistent/server")]))
+
+
+class Summary(BaseModel):
+    words: int
+
+
+# No tool call carries the structure. In a crew, the lead is a delegation.
+@scenario("sync", steps={"tool Summary": None, LEAD: error("to Summary")}, notice=("lead",))
+def structured_answer_rejected(mode):
+    lead = agent("lead", ANSWER)
+    return go(crew(lead, tasks=[task(lead, output_pydantic=Summary)]))
+
+
+@scenario("kickoff", "task")
+def structured_answer(mode):
+    lead = agent("lead", '{"words": 4}')
+    if mode == "task":
+        return go(crew(lead, tasks=[task(lead, output_json=Summary)]))
+    return str(lead.kickoff("Go", response_format=Summary))
+
+
+_IN_A_TOOL = {ASK: None, LOOKUP: Step(("error", "cancelled", "unknown"))}
+
+
+@scenario("sync", steps=_IN_A_TOOL)
+def structured_answer_never_converts(mode):
+    researcher = agent("researcher", ANSWER)
+    return using(tool(lambda: researcher.kickoff("Go", response_format=Summary).raw), mode)
+
+
+@scenario("sync")
+def reply_absent(mode):
+    return go(team(agent("researcher", "")))
+
+
+@scenario("sync", steps={MODEL: [maybe(UNUSABLE), UNUSABLE]})
+def reply_failed(mode):
+    return go(team(agent("researcher", ("", "error"))))
+
+
+def cancelling_researcher(is_awaited):
+    """A lead's tool cancels the researcher, whose own thread goes on."""
+    held = Held()
+    researcher = agent("researcher", call("lookup"), ANSWER, tools=[tool(held)])
+
+    async def ask():
+        work = asyncio.ensure_future(researcher.kickoff_async("Go"))
+        await asyncio.to_thread(held.started.wait, 120)
+        work.cancel()
+        if is_awaited:
+            await asyncio.wait([work])
+        asyncio.get_running_loop().call_later(0.2, held.released.set)
+        await asyncio.get_running_loop().shutdown_default_executor()
+        raise TimeoutError("the researcher took too long")
+
+    @as_tool("send")
+    def send():
+        """Asks the researcher"""
+        return asyncio.run(ask())
+
+    return go(agent("lead", call("send"), ANSWER, tools=[send]))
+
+
+# Its tool's thread is not stopped, and may finish first.
+_STOPPED = {ASK: None, SEND: error(), LOOKUP: Step(("cancelled", "success"))}
+
+
+@scenario("sync", steps=_STOPPED)
+def sub_agent_cancelled(mode):
+    return cancelling_researcher(is_awaited=True)
+
+
+@scenario("sync", steps=_STOPPED)
+def parent_ends_before_child(mode):
+    return cancelling_researcher(is_awaited=False)
+
+
+@scenario("sync", steps={RESEARCHER: error(DOWN), MODEL: error(DOWN)}, notice=("researcher",))
+def nested_result_exception(mode):
+    class team(Flow):
+        @start()
+        def research(self):
+            return go(agent("researcher", ConnectionError(DOWN)))
+
+    return go(team())
+
+
+@scenario("sync")
+def team_out_of_rounds(mode):
+    class team(Flow):
+        @start()
+        def begin(self):
+            pass
+
+        @router(or_(begin, "again"))
+        def review(self):
+            return "again"
+
+    return go(team(max_method_calls=2))
+
+
+@scenario("async")
+async def sibling_stopped(mode):
+    held = Held()
+
+    class team(Flow):
+        @start()
+        def begin(self):
+            pass
+
+        @listen(begin)
+        async def research(self):
+            await asyncio.to_thread(held.started.wait, 120)
+            return await go(agent("researcher", ANSWER), mode)
+
+        @listen(begin)
+        async def write(self):
+            return await go(agent("writer", call("lookup"), ANSWER, tools=[tool(held)]), mode)
+
+        @listen(or_(research, write))
+        def finish(self):
+            return ANSWER
+
+    try:
+        return await go(team(), mode)
+    finally:
+        asyncio.get_running_loop().call_later(0.2, held.released.set)
+        await asyncio.get_running_loop().shutdown_default_executor()
+
+
+@contextlib.contextmanager
+def remote_researcher(ending):
+    """An A2A server of a2a-sdk 0.3 in a thread. Gives the address of its card."""
+    import uvicorn
+    from a2a.server.agent_execution import AgentExecutor
+    from a2a.server.apps import A2AStarletteApplication
+    from a2a.server.request_handlers import DefaultRequestHandler
+    from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+    from a2a.types import AgentCapabilities, AgentCard, TextPart
+    from a2a.utils import new_task
+
+    class Researcher(AgentExecutor):
+        async def execute(self, context, queue):
+            await queue.enqueue_event(task := new_task(context.message))
+            updater = TaskUpdater(queue, task.id, task.context_id)
+            await getattr(updater, ending)(updater.new_agent_message([TextPart(text=DOWN)]))
+
+        async def cancel(self, context, queue):
+            pass
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    modes = dict.fromkeys(("default_input_modes", "default_output_modes"), ("text/plain",))
+    capabilities = AgentCapabilities(streaming=True)
+    card = AgentCard(
+        name="researcher", description="", url=url, version="1", skills=[], capabilities=capabilities, **modes
+    )
+    app = A2AStarletteApplication(card, DefaultRequestHandler(Researcher(), InMemoryTaskStore())).build()
+    server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    while not server.started:
+        time.sleep(0.01)
+    try:
+        yield f"{url}/.well-known/agent-card.json"
+    finally:
+        server.should_exit = True
+        thread.join(120)
+
+
+def asking_remotely(endpoint, mode, **options):
+    from crewai.a2a import A2AClientConfig
+    from crewai.a2a.updates import PollingConfig
+
+    asks = {"a2a_ids": [endpoint], "message": "Find it", "is_a2a": True}
+    answers = {"a2a_ids": [], "message": ANSWER, "is_a2a": False}
+    if mode == "polled":
+        options["updates"] = PollingConfig(interval=0.01)
+    lead = agent(
+        "lead", json.dumps(asks), json.dumps(answers), a2a=A2AClientConfig(endpoint=endpoint, **options)
+    )
+    if mode == "async":
+        return asyncio.run(go(crew(lead), mode))
+    return go(lead if mode == "kickoff" else crew(lead))
+
+
+@scenario("sync", "async", "polled", "kickoff", steps={RESEARCHER: error(DOWN, "task_failed")})
+def remote_agent_fails(mode):
+    with remote_researcher("failed") as endpoint:
+        return asking_remotely(endpoint, mode)
+
+
+@scenario("sync", "polled", expect=Expected({LEAD: OK, RESEARCHER: OK}))
+def remote_agent_answers(mode):
+    with remote_researcher("complete") as endpoint:
+        return asking_remotely(endpoint, mode)
+
+
+@scenario("sync", expect=Expected({LEAD: OK, "tool fetch_agent_card": error()}))
+def remote_agent_has_no_card(mode):
+    with remote_researcher("complete") as endpoint:
+        return asking_remotely(endpoint.replace("agent-card", "nobody"), mode, fail_fast=False)

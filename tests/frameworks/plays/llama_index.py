@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import itertools
 
-from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent, ReActAgent
+from llama_index.core import set_global_tokenizer
+from llama_index.core.agent.workflow import AgentWorkflow, CodeActAgent, FunctionAgent, ReActAgent
 from llama_index.core.base.llms.types import TextBlock, ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse
 from llama_index.core.llms.callbacks import llm_chat_callback
 from llama_index.core.llms.mock import MockFunctionCallingLLM
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.tools import FunctionTool, ToolOutput
-from pydantic import PrivateAttr
+from pydantic import BaseModel, PrivateAttr
 from workflows import Context, Workflow, step
 from workflows.errors import WorkflowCancelledByUser
 from workflows.events import Event, HumanResponseEvent, InputRequiredEvent, StartEvent, StopEvent
@@ -45,9 +46,24 @@ REQUESTS = {
     "agent writer": ("writer.run", "AgentWorkflow.run_agent_step"),
     "agent team": ("team.run",),
 }
+LACKS = {
+    "call_refused": "It has no middleware, and no hook can refuse a call.",
+    "tool_server_down": "The application lists a server's tools itself, before it builds the agent.",
+    "mcp_task_fails": "Its MCP client does not start tasks.",
+    "reply_flagged": "It sets no flag on a reply.",
+    "remote_agent_fails": "It has no A2A client.",
+    "remote_failure_listed": "It has no A2A client.",
+    "remote_refused_by_server": "It has no A2A client.",
+    "one_poll_fails": "It has no A2A client.",
+    "live_session_closed": "Its agents and workflows have no live sessions.",
+    "version_probe": "It speaks no protocol of its own.",
+    "durable_replay": "Its core runtime resumes from a saved state, and replays nothing.",
+}
 
 BLOCKED, CUT_OFF = ("", "content_filter"), (ANSWER, "length")
 _ids = itertools.count()
+# Older releases copy the tokenizer at each step, which takes the default one a second.
+set_global_tokenizer(str.split)
 
 
 def trace_alone(provider):
@@ -65,6 +81,8 @@ class Scripted(MockFunctionCallingLLM):
         line = self._lines.pop(0) if len(self._lines) > 1 else self._lines[0]
         if isinstance(line, Exception):
             raise line
+        if isinstance(line, dict):  # a response of OpenAI's Responses API
+            return ChatResponse(message=ChatMessage(role="assistant", content=line.get("text", "")), raw=line)
         if isinstance(line, ToolCallBlock):
             block, reason = line.model_copy(update={"tool_call_id": f"call_{next(_ids)}"}), "tool_calls"
         else:
@@ -224,8 +242,8 @@ def budget_exhausted(mode):
     return go(agent("lead", call("lookup"), tools=[tool("lookup", "Ada")]), max_iterations=2)
 
 
-@scenario(expect=Expected({LEAD: OK}))
-def answer_at_the_limit_on_request(mode):
+@scenario()
+def forced_answer(mode):
     lead = agent("lead", call("lookup"), call("lookup"), ANSWER, tools=[tool("lookup", "Ada")])
     return go(lead, max_iterations=2, early_stopping_method="generate")
 
@@ -417,3 +435,143 @@ async def reader_leaves(mode):
     async with contextlib.aclosing(handler.stream_events()) as events:
         await anext(events)
     return str(await asyncio.shield(handler))
+
+
+@scenario()
+def call_unparsable(mode):
+    lines = "Thought: look\nAction: lookup(customer=Ada)", f"Thought: done\nAnswer: {ANSWER}"
+    return go(agent("lead", *lines, tools=[tool("lookup", "Ada")], base=ReActAgent))
+
+
+@scenario("async", "stream")
+def provider_tool_fails(mode):
+    output = [{"type": "web_search_call", "id": "ws_1", "status": "failed"}]
+    return go(agent("lead", {"status": "completed", "output": output, "text": ANSWER}, mode=mode))
+
+
+@scenario("raised", "returned", steps={"tool code": None, "tool execute": error(DOWN)})
+def code_executor_fails(mode):
+    def execute(code: str):
+        if mode == "raised":
+            raise ConnectionError(DOWN)
+        return f'Error: {DOWN}\nTraceback (most recent call last):\n  File "a", line 1\nOSError: {DOWN}\n'
+
+    return go(
+        agent("lead", "<execute>print(1)</execute>", ANSWER, base=CodeActAgent, code_execute_fn=execute)
+    )
+
+
+@scenario("sync", "async", "returned")
+def direct_call_fails(mode):
+    lookup = tool("lookup", f"Error: {DOWN}" if mode == "returned" else ConnectionError(DOWN))
+    return lookup.acall() if mode == "async" else lookup()
+
+
+class Summary(BaseModel):
+    words: int
+
+
+def summarising(name, mode):
+    def summarise(messages):
+        return Summary.model_validate_json(messages[-1].content)
+
+    options = {"structured_output_fn": summarise} if mode == "function" else {"output_cls": Summary}
+    return agent(name, ANSWER, **options)
+
+
+# No tool call carries the structure, and the agent does not ask again.
+@scenario("function", steps={"tool Summary": None, LEAD: error("could not be converted")})
+def structured_answer_rejected(mode):
+    return go(summarising("lead", mode))
+
+
+@scenario("function", "class")
+def structured_answer_never_converts(mode):
+    return delegating(asking(summarising("researcher", mode)))
+
+
+# The starting agent is the run.
+@scenario(steps={"agent team": None, LEAD: OUT_OF_BUDGET, WRITER: OUT_OF_BUDGET}, notice=("writer",))
+def team_out_of_rounds(mode):
+    lead = agent("lead", call("handoff", to_agent="writer", reason="Yours"))
+    writer = agent("writer", call("lookup"), tools=[tool("lookup", "Ada")])
+    return go(AgentWorkflow([lead, writer], root_agent="lead"), max_iterations=3)
+
+
+@scenario()
+def reply_absent(mode):
+    return delegating(asking(agent("researcher", "")))
+
+
+@scenario("async", "stream")
+def reply_failed(mode):
+    response = {"status": "failed", "error": {"message": OVERLOADED}}
+    return delegating(asking(agent("researcher", response, mode=mode)))
+
+
+@scenario(steps={LOOKUP: FAILED})
+def sub_agent_cancelled(mode):
+    async def ask():
+        hang = Hang()
+        handler = hanging("researcher", hang).run(user_msg="Go")
+        await hang.started.wait()
+        await handler.cancel_run(timeout=120)
+        return await handler
+
+    return delegating(ask)
+
+
+@scenario()
+def sibling_stopped(mode):
+    hang = Hang()
+
+    class team(Workflow):
+        @step
+        async def research(self, ev: StartEvent) -> StopEvent:
+            await hang.started.wait()
+            return StopEvent(await go(agent("researcher", ANSWER)))
+
+        @step
+        async def write(self, ev: StartEvent) -> StopEvent:
+            return StopEvent(await go(hanging("writer", hang)))
+
+    return go(team(timeout=None))
+
+
+# A step has no timeout of its own, only its workflow.
+@scenario(steps={"agent team": error("timed out")})
+def node_times_out(mode):
+    class team(Workflow):
+        @step
+        async def wait(self, ev: StartEvent) -> StopEvent:
+            await Hang().forever()
+
+    return go(team(timeout=0.05))
+
+
+@scenario(steps={RESEARCHER: error(DOWN)}, notice=("researcher",))
+def nested_result_exception(mode):
+    class researcher(Workflow):
+        @step
+        async def research(self, ev: StartEvent) -> StopEvent:
+            raise ConnectionError(DOWN)
+
+    class team(Workflow):
+        @step
+        async def delegate(self, ev: StartEvent) -> StopEvent:
+            return StopEvent(await go(researcher()))
+
+    return go(team())
+
+
+# The tool fails first, so the open steps in it take its error.
+@scenario(steps={RESEARCHER: FAILED, LOOKUP: FAILED})
+def parent_ends_before_child(mode):
+    async def ask():
+        hang = Hang()
+        work = asyncio.ensure_future(go(hanging("researcher", hang)))
+        await hang.started.wait()
+        work.cancel()
+        raise TimeoutError("the researcher took too long")
+
+    return delegating(ask)

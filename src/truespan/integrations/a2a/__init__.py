@@ -8,35 +8,49 @@ from typing import Any
 
 import wrapt
 
-from ...kit import Kind, Patch, around, before, scoped
+from ...kit import Kind, Patch, after, around, before, module_exists, scoped
 from . import openai_agents, sdk_client, server
 from .tasks import A2A
 
 _CLIENT = "a2a.client.base_client"
 _HANDLER = "a2a.server.request_handlers.default_request_handler_v2"
 _OLDER_TRACING = "a2a.utils.telemetry"
+_OPT_IN = "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"
 _TASKS = (Kind.DELEGATION,)
 
 # A global plugin would miss the clients and servers that are already built or have plugins of their own,
 # and the application's `set_global` would remove it. Nor can it tell a reader that leaves from a lost stream.
-PATCHES = A2A.patches(
-    [
-        Patch(_CLIENT, "BaseClient.send_message", around(sdk_client.streamed(sdk_client.send)), _TASKS),
-        Patch(_CLIENT, "BaseClient.subscribe", around(sdk_client.streamed(sdk_client.subscribe)), _TASKS),
-        Patch(_CLIENT, "BaseClient.get_task", scoped(sdk_client.poll), _TASKS),
-        Patch(_CLIENT, "BaseClient.cancel_task", scoped(sdk_client.cancel), _TASKS),
-        Patch(_CLIENT, "BaseClient._execute_with_interceptors", before(sdk_client.add_headers), hides=()),
-        Patch(
-            _CLIENT, "BaseClient._execute_stream_with_interceptors", before(sdk_client.add_headers), hides=()
-        ),
-        Patch(
-            _HANDLER, "DefaultRequestHandlerV2._setup_active_task", before(server.trace_executor), hides=()
-        ),
-        *openai_agents.PATCHES,
-    ],
-)
+_VERSION_1 = [
+    Patch(_CLIENT, "BaseClient.send_message", around(sdk_client.streamed(sdk_client.send)), _TASKS),
+    Patch(_CLIENT, "BaseClient.subscribe", around(sdk_client.streamed(sdk_client.subscribe)), _TASKS),
+    Patch(_CLIENT, "BaseClient.get_task", scoped(sdk_client.poll), _TASKS),
+    Patch(_CLIENT, "BaseClient.list_tasks", after(sdk_client.listed), hides=()),
+    Patch(_CLIENT, "BaseClient.cancel_task", scoped(sdk_client.cancel), _TASKS),
+    Patch(_CLIENT, "BaseClient._execute_with_interceptors", before(sdk_client.add_headers), hides=()),
+    Patch(_CLIENT, "BaseClient._execute_stream_with_interceptors", before(sdk_client.add_headers), hides=()),
+    Patch(_HANDLER, "DefaultRequestHandlerV2._setup_active_task", before(server.trace_executor), hides=()),
+    *openai_agents.PATCHES,
+]
+_VERSION_0 = [Patch(_CLIENT, "BaseClient.send_message", before(sdk_client.sent_unseen), hides=())]
+PATCHES = A2A.patches(_VERSION_1 if module_exists(_HANDLER) else _VERSION_0)
 
-_is_installed = _has_silenced = False
+_is_installed = False
+
+
+class _NoTracing:
+    """Takes the place of `opentelemetry.trace` in the older tracing, and of each tracer and span from it."""
+
+    def __init__(self, replaced: object) -> None:
+        self.replaced = replaced
+
+    def __getattr__(self, _name: str) -> Any:
+        return lambda *_, **__: self
+
+    def __enter__(self) -> _NoTracing:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
 
 def install() -> None:
@@ -47,17 +61,16 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    global _is_installed, _has_silenced
+    global _is_installed
     PATCHES.undo()
-    if _has_silenced:
-        vars(sys.modules[_OLDER_TRACING])["otel_enabled"] = True
-    _is_installed = _has_silenced = server.sends_reports = False
+    telemetry = vars(sys.modules[_OLDER_TRACING]) if _OLDER_TRACING in sys.modules else {}
+    if isinstance(silenced := telemetry.get("trace"), _NoTracing):
+        telemetry["trace"] = silenced.replaced
+    _is_installed = server.sends_reports = False
 
 
 @A2A.guard
 def _silence_older_tracing(telemetry: Any) -> None:
     """It starts with any global provider, and shows a failed task as some fifty healthy spans."""
-    global _has_silenced
-    if _is_installed and telemetry.otel_enabled and telemetry.ENABLED_ENV_VAR not in os.environ:
-        telemetry.disable_tracing()
-        _has_silenced = True
+    if _is_installed and _OPT_IN not in os.environ and not isinstance(telemetry.trace, _NoTracing):
+        telemetry.trace = _NoTracing(telemetry.trace)

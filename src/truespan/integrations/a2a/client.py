@@ -116,11 +116,12 @@ class Poll(_Request):
             self._learn(verdict, value)
 
     def raised(self, error: BaseException) -> None:
-        if self.step is None:
-            if (verdict := verdict_of_exception(error)).is_error:
-                self._learn(verdict)
-        elif self._task is not None and self._task.waits_for_poll:
-            self.step.raised(error)
+        """A failed poll ends the delegation only if the server has no such task, or no poll follows."""
+        verdict = verdict_of_exception(error)
+        if values.is_class(error, "a2a", "TaskNotFoundError"):
+            self._learn(verdict)
+        elif self.step is not None and self._task is not None and self._task.waits_for_poll:
+            self.step.expect(verdict._replace(exception=None))
 
 
 class Cancel(Poll):

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ...kit import context, scoped
-from . import events
+from ...kit import Kind, context, scoped
+from . import events, tasks
 from .client import Cancel, Poll, Remote, Send, Stream, Subscribe
 from .tasks import A2A
 
@@ -34,6 +34,21 @@ def poll(client: Any, args: Any, kwargs: Any) -> Poll | None:
 def cancel(client: Any, args: Any, kwargs: Any) -> Poll | None:
     request = _request(args, kwargs)
     return None if request is None else Cancel(_remote(client), request.id)
+
+
+def listed(response: Any, client: Any, *_: object) -> None:
+    """A list is a poll of each task in it that this process has sent or heard of."""
+    remote = _remote(client)
+    for task in response.tasks if A2A.is_tracing() else ():
+        if tasks.find(remote.name, task.id) is not None:
+            Poll(remote, task.id).returned(task)
+
+
+def sent_unseen(*_: object) -> None:
+    """For a2a-sdk 0.3. A framework that pins it has its own signal, and makes the request in a delegation."""
+    step = context.current_step()
+    if A2A.is_tracing() and (step is None or step.kind is not Kind.DELEGATION):
+        A2A.cannot_see([Kind.DELEGATION], "a client is traced from a2a-sdk 1.0 on")
 
 
 def streamed(begin: Callable[[Any, Any, Any], Stream | None]) -> Callable[..., Any]:

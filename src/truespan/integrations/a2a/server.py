@@ -8,11 +8,13 @@ from typing import Any
 import wrapt
 
 from ...kit import (
+    UNKNOWN,
     Kind,
     Outcome,
     Step,
     StepScope,
     Verdict,
+    failure,
     pauses,
     run_attributes,
     services,
@@ -20,6 +22,8 @@ from ...kit import (
 )
 from . import events
 from .tasks import A2A
+
+_REFUSED = "invalid_agent_response"
 
 # Set by `truespan.a2a.send_reports()`.
 sends_reports = False
@@ -58,10 +62,11 @@ class _Queue(wrapt.ObjectProxy):  # type: ignore[type-arg]
 class _Run(StepScope):
     step: Step
     _verdict: Verdict | None = None
+    _has_sent_task = False
 
-    def __init__(self, step: Step, turn: services.Turn) -> None:
+    def __init__(self, step: Step, turn: services.Turn, is_resumed: bool) -> None:
         super().__init__(step)
-        self._turn = turn
+        self._turn, self._is_resumed = turn, is_resumed
         self._answer = events.Answer()
 
     @A2A.guard
@@ -70,7 +75,8 @@ class _Run(StepScope):
         if self._is_settled() or not hasattr(event, "DESCRIPTOR"):  # the server drops or refuses it
             return None
         self._answer.add(event)
-        verdict = events.verdict_of(event)
+        verdict = self._refusal(event) or events.verdict_of(event)
+        self._has_sent_task = True
         if verdict is not None or hasattr(event, "status"):
             self._verdict = verdict
         if verdict is None or not sends_reports:
@@ -92,6 +98,18 @@ class _Run(StepScope):
         else:
             self.step.finish(verdict)
 
+    def _refusal(self, event: Any) -> Verdict | None:
+        """Repeats the server's rules on the order of events, which it applies later and in another task."""
+        if events.is_message(event):
+            if self._has_sent_task:
+                return failure("the executor sent a message after a task", _REFUSED)
+            return UNKNOWN if self._is_resumed else None  # refused unless the server has unloaded the task
+        if hasattr(event, "status") and not (
+            events.is_task(event) or self._has_sent_task or self._is_resumed
+        ):
+            return failure("the executor sent a status before its task", _REFUSED)
+        return None
+
     def _is_settled(self) -> bool:
         return self._verdict is not None and self._verdict.outcome is not Outcome.INTERRUPTED
 
@@ -112,7 +130,11 @@ def _begin(card: Any, context: Any, turn: services.Turn) -> _Run:
     # Only the link: the failures before a pause were in that pause's report.
     pause = pauses.resume(_pause_key(context.task_id))
     links = pause.links if pause else ()
-    return _Run(A2A.start(Kind.RUN, card.name, None, attributes, question, links=links), turn)
+    return _Run(
+        A2A.start(Kind.RUN, card.name, None, attributes, question, links=links),
+        turn,
+        context.current_task is not None,
+    )
 
 
 def _pause_key(task_id: object) -> object:

@@ -61,6 +61,7 @@ class Task:
                 self._stop_waiting()
                 return None
             self._was_polled = True
+            step.expect(None)
             if step.parent is None or step.parent.verdict is None:
                 # The step that sent the task waits for it. A later tool that asks only looks in on it.
                 step.detached = False
@@ -114,4 +115,5 @@ class Task:
 
     def _stop_waiting(self) -> None:
         if self.waits_for_poll and (step := self.step) is not None:
+            step.settle()  # as the last poll failed, if it did
             step.finish(UNKNOWN)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...kit import Kind, Reply, Step, StepScope, attr, context, requests, values
+from ...kit import Kind, Reply, Step, StepScope, attr, context, error_types, failure, requests, values
 from .agents import AgentCall
 from .calls import CREW, Call, argument, is_new
 
 # Of a structured reply, only this many characters are kept for capture.
 _MAX_STRUCTURED = 100_000
+# The fields of a `ResponsesAPIResult` that hold the calls that the provider ran itself.
+_PROVIDER_TOOLS = {f"{name}_results": name for name in ("web_search", "file_search", "code_interpreter")}
 
 
 class ModelCall(Call):
@@ -60,11 +62,31 @@ class ModelCall(Call):
         elif value is not None:
             reply.has_other_content = True
             reply.text = values.text_up_to(value, _MAX_STRUCTURED) if self.step.keeps_content() else ""
+        for results, name in _PROVIDER_TOOLS.items() if reply.has_other_content else ():
+            for call in values.stored_fields(value)(results) or ():
+                if call.get("status") == "failed":
+                    step = CREW.infer(Kind.TOOL, name, self.step.parent, {attr.CALL_ID: call.get("id")})
+                    step.finish(failure("the provider says that it failed", error_types.TOOL_ERROR))
         self.step.replied(reply)
 
     def raised(self, error: BaseException) -> None:
         self.step.describe(self._reply.attributes)
         self.step.raised(error)
+
+
+class _LoopCall(ModelCall):
+    """Around the agent loop's own function, which raises on an empty reply."""
+
+    def raised(self, error: BaseException) -> None:
+        if self._reply.unusable():
+            self.step.replied(self._reply)
+        else:
+            super().raised(error)
+
+
+def loop_call(_: object, _args: Any, kwargs: Any) -> Call | None:
+    """For a release in which model classes share no function. Only the loop's own calls are then steps."""
+    return _LoopCall(kwargs["llm"], (), kwargs) if CREW.is_tracing() else None
 
 
 def _tool_calls(calls: Any) -> list[tuple[object, object, object]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 from ...kit import (
@@ -21,6 +22,11 @@ from .calls import CREW, Call, argument, current, peer_is_on
 
 # The keys of what the delegation tools say when they fail, in CrewAI's translation table.
 _SENTENCES = ("agent_tool_unexisting_coworker", "agent_tool_execution_error")
+# Releases with no `ToolFailure` refuse a call in these words alone.
+_REFUSAL = re.compile(
+    r"Tool not found\Z|Tool execution blocked by hook|Tool '[^']+' has reached its [\w ]*limit"
+)
+_ERRORS = ("tool_usage_error", "tool_selection_error", "tool_validate_input_error")
 _BLOCKED = ("pre_tool_call", "aborted")
 _NO_RESULT = object()
 
@@ -50,11 +56,13 @@ class ToolCall(Call):
     def hear(self, event: Any) -> None:
         if event.type == "tool_usage_started":  # a call in text is tried three times
             self.failure = None
-        elif event.type == "tool_usage_error":
+        elif event.type in _ERRORS:
             is_raised = values.is_a(event.error, BaseException)
             self.failure = verdict_of_exception(event.error) if is_raised else _failure(event.error)
         elif event.type in ("tool_usage_finished", "tool_failure_detected"):
-            self.note(event.failure)
+            self.note(values.field(event, "failure"))
+            if event.type == "tool_usage_finished" and self.result is _NO_RESULT:
+                self.result = event.output
         elif event.type == "hook_dispatched" and (event.interception_point, event.outcome) == _BLOCKED:
             self.failure = _failure(f"blocked by a hook: {event.abort_reason}")
 
@@ -65,9 +73,13 @@ class ToolCall(Call):
 
     def returned(self, value: Any) -> None:
         self.note(values.field(value, "tool_failure"))
-        self.step.set_output(values.field(value, "result"))
-        if self.result is _NO_RESULT:  # CrewAI skips a call in text that repeats the one before
-            return self.step.finish(self.failure or UNKNOWN)
+        text = values.field(value, "result")
+        self.step.set_output(text)
+        if self.failure is None and type(text) is str and _REFUSAL.match(text):
+            self.failure = _failure(text)
+        if self.result is _NO_RESULT:  # it never ran: CrewAI skips a call in text that repeats the one before
+            verdict = verdict_of_result(self.step.name, text, self.failure)
+            return self.step.finish(verdict if verdict.failed else UNKNOWN)
         if self.failure is None and self.is_delegation and self._reached_nobody():
             self.failure = _failure(self.result)
         self.step.finish(verdict_of_result(self.step.name, self.result, self.failure))

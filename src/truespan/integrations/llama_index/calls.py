@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...kit import INTEGRATIONS, Step, StepScope, context, values
+from ...kit import INTEGRATIONS, Kind, Step, StepScope, context, values
 
 LLAMA = INTEGRATIONS["llama_index"]
 
@@ -34,6 +34,14 @@ class Call(StepScope):
         attached, self._attached = self._attached, None
         if attached is not None:
             context.restore(attached)
+
+
+def current_tool() -> Step | None:
+    """The tool call that the running code is directly inside of."""
+    step = context.current_step()
+    if step is not None and step.kind is Kind.PLUMBING:
+        step = step.owner()
+    return step if step is not None and step.kind is Kind.TOOL else None
 
 
 def is_of(value: object, name: str) -> bool:

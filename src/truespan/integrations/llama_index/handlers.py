@@ -12,7 +12,7 @@ from typing import Any
 from llama_index.core.instrumentation import NullEventHandler, NullSpanHandler, root_dispatcher
 
 from ...kit import Kind, context
-from . import models, workflows
+from . import models, tools, workflows
 from .calls import LLAMA, Call, open_calls
 
 # By span id: the claim on another tracer's span, open from `First` until `Last` has heard of the start.
@@ -37,7 +37,7 @@ class First(NullSpanHandler):  # type: ignore[misc]
         if (call := open_calls.get(id_)) is not None:
             _put_last_in_place()
             call.end(result, err)
-        elif found := workflows.flagged_failure(result):
+        elif found := tools.flagged_failure(result):
             inner = context.own_step()
             if inner is not None and inner.kind is Kind.PLUMBING:  # another tracer's second span of a tool
                 inner.report(found)
@@ -79,7 +79,11 @@ def _begin(span_id: str, span: dict[str, Any], beside: bool) -> Call | None:
     instance, arguments = span.get("instance"), span["bound_args"].arguments
     parent = open_calls.get(span.get("parent_id"))
     if instance is None and isinstance(parent, workflows.Run):
+        if parent.agents and method == "call_tool":
+            return tools.ToolCall(parent, arguments["ev"], beside)
         return parent.begin_step(method, arguments, beside)
     if method == "run" and "init_state" in arguments:
         return workflows.Run(instance, arguments, beside)
-    return models.begin(instance, method, arguments, beside)
+    return models.begin(instance, method, arguments, beside) or tools.direct_call(
+        instance, method, arguments, beside
+    )

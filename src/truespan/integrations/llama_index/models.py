@@ -7,7 +7,20 @@ import weakref
 from contextvars import ContextVar
 from typing import Any
 
-from ...kit import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Reply, Step, attr, context, requests, values
+from ...kit import (
+    INTERRUPTED,
+    SUCCESS,
+    UNKNOWN,
+    Kind,
+    Reply,
+    Step,
+    attr,
+    context,
+    error_types,
+    failure,
+    requests,
+    values,
+)
 from . import workflows
 from .calls import LLAMA, Call, is_of, open_calls
 
@@ -64,6 +77,7 @@ class ModelCall(Call):
     step: Step
     _is_streaming = _has_events = _has_chunks = False
     _last_read: object = None
+    _raw: object = None
 
     def __init__(self, model: Any, method: str, arguments: Any, beside: bool) -> None:
         attributes: dict[str, Any] = {attr.PROVIDER: _provider(model)}
@@ -122,7 +136,19 @@ class ModelCall(Call):
             and outer.kind is Kind.MODEL
         ):
             outer.has_tokens_beneath = True  # a model that wraps another returns the same reply
+        self._note_failed_provider_tools()
         self.step.replied(reply)
+
+    def _note_failed_provider_tools(self) -> None:
+        """OpenAI's Responses API runs some tools itself, and lists their calls in its output."""
+        output = values.field(self._raw, "output")
+        for item in map(values.fields, output if type(output) is list else ()):
+            if item("status") == "failed" and (kind := str(item("type"))).endswith("_call"):
+                name = item("name") or kind.removesuffix("_call")
+                step = LLAMA.infer(Kind.TOOL, name, self.step.parent, {attr.CALL_ID: item("id")})
+                step.finish(
+                    failure(item("error") or "the provider says that it failed", error_types.TOOL_ERROR)
+                )
 
     def _read(self, response: object) -> None:
         """LlamaIndex leaves usage and stop reasons in each provider's own form."""
@@ -130,7 +156,8 @@ class ModelCall(Call):
             return
         self._last_read, raw = response, values.field(response, "raw")
         self._reply.count(values.field(response, "additional_kwargs"))
-        self._reply.read(values.field(raw, "response") or raw)  # an event of OpenAI's Responses API holds one
+        self._raw = values.field(raw, "response") or raw  # an event of OpenAI's Responses API holds one
+        self._reply.read(self._raw)
 
     def leave(self) -> None:
         """A stream's request is sent on its first read. An agent reads at once, so the step stays current."""

@@ -5,6 +5,7 @@ The steps of a workflow that the user wrote are nodes. Of an agent's own steps, 
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Hashable
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ from ...kit import (
     SUCCESS,
     Kind,
     Outcome,
+    Reader,
     Step,
     Verdict,
     attr,
@@ -26,11 +28,11 @@ from ...kit import (
     run_attributes,
     values,
     verdict_of_exception,
-    verdict_of_result,
 )
-from .calls import LLAMA, Call, is_of
+from .calls import LLAMA, Call, current_tool, is_of
 
 _DEFAULT_NAME = "Agent"
+_ACTION = re.compile(r"^Action: *([\w.-]{1,64})", re.MULTILINE)
 
 
 class Run(Call):
@@ -49,7 +51,10 @@ class Run(Call):
             self.agents, name = {workflow.name: workflow}, workflow.name
         # The names of the tools and nodes that wait for a person, by call id or name.
         self.waiting: dict[str, str] = {}
-        self.acting = name
+        self._workflow, self.acting = workflow, name
+        # A workflow that has its result cancels its other steps, as a stream does whose reader has left.
+        self.reader = Reader()
+        self.reader.attaches = False
 
         tags = active_instrument_tags.get()
         attributes = run_attributes(tags.get("session_id"), tags.get("user_id"), metadata=tags)
@@ -57,13 +62,11 @@ class Run(Call):
         given = None
         if start is not None:
             given = _text(start.get("user_msg")) if self.agents else vars(start) | dict(start.items())
-        if name == _DEFAULT_NAME and (tool := _carrying_tool()) is not None:
+        if name == _DEFAULT_NAME and (tool := current_tool()) is not None:
             name = tool.name
-        pause = (
-            None
-            if start is not None
-            else pauses.resume(_pause_key(name, _waiting_in(arguments["init_state"])))
-        )
+        pause = None
+        if start is None:
+            pause = pauses.resume(_pause_key(name, _waiting_in(arguments["init_state"])))
         super().__init__(
             LLAMA.start(
                 None, name, None, attributes, given, beside=beside, links=pause.links if pause else ()
@@ -80,13 +83,34 @@ class Run(Call):
         if not self.agents:
             self.waiting.pop("", None)
             return WorkflowStep(self, LLAMA.start(Kind.NODE, name, self.step, beside=beside), name)
-        if name == "call_tool":
-            return ToolCall(self, event, beside)
         if name == "run_agent_step" and event.current_agent_name != self.acting:
             self._hand_off(event.current_agent_name)
         # Only to give a structured output does this step call a model after the answer.
-        has_answer = name == "parse_agent_output" and not event.tool_calls
+        has_answer = name == "parse_agent_output" and not (event.tool_calls or event.retry_messages)
+        if name == "parse_agent_output" and event.retry_messages and (text := event.response.content):
+            self._note_unparsable_call(text)
         return WorkflowStep(self, None, name, is_after_answer=has_answer)
+
+    def _note_unparsable_call(self, text: str) -> None:
+        """A ReAct agent asks its model again, and no tool runs."""
+        action = _ACTION.search(text)
+        step = LLAMA.infer(Kind.TOOL, action[1] if action else "unparsable_reply", self.agent)
+        step.finish(failure("the model's reply could not be parsed", error_types.INVALID_CALL))
+
+    def check_structure(self, output: Any) -> None:
+        """An agent only warns when its answer does not convert, and returns None in its place."""
+        owners = self._workflow, self.agents[self.acting]
+        is_wanted = any(each.output_cls or each.structured_output_fn for each in owners)
+        if is_wanted and output.structured_response is None:
+            self.agent.gave_up(failure("its answer could not be converted", error_types.UNUSABLE_REPLY))
+
+    def enter(self, span_id: object) -> None:
+        super().enter(span_id)
+        self.reader.resume()
+
+    def leave(self) -> None:
+        self.reader.suspend()
+        super().leave()
 
     def _hand_off(self, name: str) -> None:
         if self.agent is not self.step:
@@ -150,6 +174,10 @@ class WorkflowStep(Call):
             self.stopped = cancelled()
 
     def returned(self, result: Any) -> None:
+        if is_of(result, "StopEvent"):
+            self.run.reader.reader_left = True
+            if self.is_after_answer:
+                self.run.check_structure(result.result)
         if self.step is None:
             return
         if result is None and self.stopped is not None:
@@ -168,43 +196,6 @@ class WorkflowStep(Call):
         self.run.step.waits_for_person = True
 
 
-class ToolCall(WorkflowStep):
-    def __init__(self, run: Run, call: Any, beside: bool) -> None:
-        tools = values.field(run.agents.get(run.acting), "tools") or ()
-        described = (values.field(tool, "metadata") for tool in tools)
-        description = next(
-            (each.description for each in described if values.field(each, "name") == call.tool_name), None
-        )
-        attributes = {
-            attr.CALL_ID: call.tool_id,
-            attr.TOOL_TYPE: "function",
-            attr.TOOL_DESCRIPTION: description,
-        }
-        step = LLAMA.start(Kind.TOOL, call.tool_name, run.agent, attributes, call.tool_kwargs, beside=beside)
-        super().__init__(run, step, call.tool_id)
-        is_hand_off = call.tool_name == "handoff" and len(run.agents) > 1
-        if is_hand_off and isinstance(target := call.tool_kwargs.get("to_agent"), str):
-            step.hands_to(target, attr.PASS_CONTROL)
-
-    def completed(self, step: Step, event: Any) -> None:
-        output = event.tool_output
-        step.set_output(output.content)
-        if (error := output.exception) is not None:
-            return step.raised(error)
-        found = flagged_failure(output)
-        is_hand_off = step.attribute(attr.TRANSFER_MODE) == attr.PASS_CONTROL
-        if found is None and is_hand_off and not self._may_hand_to(step.attribute(attr.TARGET)):
-            found = failure(output.content, error_types.TOOL_ERROR)
-        verdict = verdict_of_result(step.name, output.raw_output, found)
-        if verdict.is_error and event.return_direct and not output.is_error and step.name != "handoff":
-            self.run.agent.gave_up(verdict)  # the failure is about to be returned as the answer
-        step.finish(verdict)
-
-    def _may_hand_to(self, target: str) -> bool:
-        allowed = self.run.agents[self.run.acting].can_handoff_to
-        return target in self.run.agents and (allowed is None or target in allowed)
-
-
 # The innermost step of a workflow. Each runs in a task of its own.
 current: ContextVar[WorkflowStep | None] = ContextVar("truespan-llama-index", default=None)
 
@@ -212,22 +203,6 @@ current: ContextVar[WorkflowStep | None] = ContextVar("truespan-llama-index", de
 def wait_raised(error: BaseException, *_: object) -> None:
     if (call := current.get()) is not None and verdict_of_exception(error) is INTERRUPTED:
         call.stopped = INTERRUPTED
-
-
-def flagged_failure(output: Any) -> Verdict | None:
-    """The failure in a `ToolOutput`. One that a function returns is wrapped in a healthy one."""
-    while is_of(output, "ToolOutput"):
-        if output.is_error:
-            return failure(output.content, error_types.TOOL_ERROR)
-        output = output.raw_output
-    return None
-
-
-def _carrying_tool() -> Step | None:
-    step = context.current_step()
-    if step is not None and step.kind is Kind.PLUMBING:
-        step = step.owner()
-    return step if step is not None and step.kind is Kind.TOOL else None
 
 
 def _text(message: Any) -> Any:
