@@ -132,7 +132,9 @@ class PatchSet:
         owner = functools.reduce(getattr, classes, module)
         original = vars(owner)[name]
         # If another library wrapped our old wrapper, keep ours disabled after reinstalling.
-        wrapper: Any = wrapped(owner, name, patch.wrap, lambda: self._is_on and id(wrapper) in self._ours)
+        wrapper: Any = wrapped(
+            patch.module, owner, name, patch.wrap, lambda: self._is_on and id(wrapper) in self._ours
+        )
         self._ours.add(id(wrapper))
         setattr(owner, name, wrapper)
         self._applied[patch] = owner, original, wrapper

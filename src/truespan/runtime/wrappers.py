@@ -40,7 +40,9 @@ class _Patched(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return self
 
 
-def wrapped(owner: Any, name: str, wrap: Callable[[Any], Wrapper], is_on: Callable[[], bool]) -> Any:
+def wrapped(
+    module: str, owner: Any, name: str, wrap: Callable[[Any], Wrapper], is_on: Callable[[], bool]
+) -> Any:
     """The replacement for a function of a module or a class. Unless `is_on`, it only passes calls on."""
     original, wrapper = vars(owner)[name], wrap(getattr(owner, name))
 
@@ -57,7 +59,7 @@ def wrapped(owner: Any, name: str, wrap: Callable[[Any], Wrapper], is_on: Callab
         return wrapper(method, args[0], args[1:], kwargs) if is_on() else method(*args[1:], **kwargs)
 
     if inspect.ismodule(owner):
-        return _Patched(original, call_function, f"{owner.__name__}:{name}")
+        return _Patched(original, call_function, f"{module}:{name}")
     place = f"{owner.__module__}:{owner.__qualname__}.{name}"
     if isinstance(original, classmethod):
         return classmethod(_Patched(original.__func__, call_class_method, place))
