@@ -64,7 +64,8 @@ def test_a_recording_gives_the_spans_that_the_live_adapter_gave(traces, name):
         assert details(translation) == details(traces), serialisation
 
 
-@pytest.mark.parametrize("name", NAMES if IS_OLD else sorted(CUT_SHORT))
+# An older stream has no event for a parser that raises, and so lacks its step.
+@pytest.mark.parametrize("name", [n for n in NAMES if "parser" not in n] if IS_OLD else sorted(CUT_SHORT))
 def test_what_a_stream_does_not_show_is_unknown_and_never_wrong(traces, name):
     streams = play(name, traces.tracer)
     truth = {(span.name, outcome(span)) for span in traces.steps}
@@ -230,6 +231,15 @@ def test_a_node_that_gets_no_closing_event_is_an_unknown_step():
     events = [each for each in play("node_is_retried")["objects"] if each["event"] != "on_chain_error"]
 
     assert sorted(map(outcome, translated(events).all("charge"))) == ["success", "unknown", "unknown"]
+
+
+@needs_error_events
+def test_a_graph_that_complains_after_a_call_with_no_closing_event_is_unknown():
+    events = play("graph_returns_its_failure_as_text")["objects"]
+
+    traces = translated([each for each in events if not each["event"].endswith("_error")])
+
+    assert outcome(traces.one("researcher")) == "unknown"
 
 
 def test_repeated_lines_make_no_more_spans():

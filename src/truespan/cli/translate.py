@@ -10,6 +10,7 @@ import signal
 import sys
 from collections import Counter
 
+import msgspec
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         # An input of the wrong kind must not cost the user what is in the output file.
-        records = translator.open(path, progress.show)
+        records = translator.open(path, progress.show, msgspec.json.decode)
         exporters = output.open_exporters(arguments)
         if exporters:
             destination = output.Output(exporters, clock.is_live if is_pipe(path) else None)

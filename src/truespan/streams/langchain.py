@@ -1,7 +1,7 @@
 """LangChain's `astream_events` and `streamEvents`, fed to the same run tree as the live callbacks.
 
 A stream says less than callbacks do. Its writer may have filtered it, JavaScript names no parents, and
-JavaScript and older Python have no event for a chain that raises. This file makes up for that.
+JavaScript and older Python have no event for a chain that raises. This file infers what is missing.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ..conventions.decoding import result_of, revived, verdict_of_error
 from ..conventions.langchain import markers, messages
 from ..core import settings
 from ..core.outcomes import INTERRUPTED, SUCCESS, UNKNOWN, ForcedEnd, Kind, Outcome, Verdict, failure, lost
-from ..core.results import is_tool_message
+from ..core.results import is_tool_message, reads_as_failure
 from ..core.values import field
 from ..integrations.langchain import graphs
 from ..integrations.langchain.runs import GraphRecord, RunRecord
@@ -153,6 +153,8 @@ class LangChainReader(Reader):
                 run.step.describe({attr.CALL_ID: _text(data.get("tool_call_id"))})
         elif not run.is_node and type(output) is dict and output.get(PAUSE):
             self._paused(run)
+        elif verdict is None and _may_return_unseen_failure(run, output):
+            verdict = UNKNOWN
         if run.members is not None:
             self._before_top_ends(run, verdict or SUCCESS)
         if "parent_ids" not in event:
@@ -298,7 +300,7 @@ class LangChainReader(Reader):
         self._tree.raised(top.id, lost(why))
 
     def _before_top_ends(self, top: RunRecord, verdict: Verdict) -> None:
-        """A run's stream closes with it, so nothing more will be heard of what is open beneath."""
+        """End the steps that are open under a top run, whose stream closes with it."""
         self._tops.pop(top, None)
         asking = self._asking.pop(top, None)
         if not top.members:
@@ -333,6 +335,15 @@ def _stopped_before_its_tools(graph: GraphRecord) -> bool:
         and graph.last_node in graphs.MODEL_NODES
         and any(not call.started and call.id in graph.calls for call in graph.asked)
     )
+
+
+def _may_return_unseen_failure(run: RunRecord, output: object) -> bool:
+    """A graph's text reads as a failure, and a step in it never ended. Some streams have no error events."""
+    step = run.step
+    if not run.is_graph or step is None or step.is_loop or step.failed_steps or not step.children:
+        return False
+    texts = messages.texts_written(run.inputs, revived(output))
+    return any(map(reads_as_failure, texts.values() if isinstance(texts, dict) else [texts]))
 
 
 def _shows_pause(chunk: object) -> bool:

@@ -17,7 +17,7 @@ from ..core.steps import MAX_DEPTH
 from ..runtime.step import TrackedStep
 from ..runtime.tracker import Tracker
 
-# A writer that is silent for this long is taken to be at work, and not copying a recording.
+# A writer that pauses for this long is a live program, and is not copying a recording.
 PAUSE_SECONDS = 0.01
 # Keeps the events of a recording in order, where nothing says how far apart they were.
 _TICK_NS = 1000
@@ -27,8 +27,7 @@ _SAME_RUN_NS = 10**9
 class Clock:
     """An event's own time; else its arrival, if events arrive one by one; else an estimate.
 
-    A pipe counts as live only once its writer has kept us waiting, since `cat` also writes to a pipe,
-    and its pace is not the run's.
+    A pipe counts as live only once its writer has paused, since `cat` also writes to a pipe.
     """
 
     def __init__(self, may_be_live: bool) -> None:

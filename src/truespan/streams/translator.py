@@ -1,9 +1,10 @@
-"""Gives each record of a stream to the reader of its format, and accounts for those that none can use."""
+"""Gives each record of a stream to the reader of its format, and reports those that no reader can use."""
 
 from __future__ import annotations
 
 import io
 import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -64,7 +65,9 @@ class Translator:
         self._lookalike: str | None = None
         self.events = 0
 
-    def open(self, path: str, progress: BeforeRead | None = None) -> Iterator[tuple[int, Any]]:
+    def open(
+        self, path: str, progress: BeforeRead | None = None, decode: Callable[[str], Any] = json.loads
+    ) -> Iterator[tuple[int, Any]]:
         """A file's or a pipe's records, from its first event on. Raises `InputError` if it has none."""
 
         def before_read(file: io.BufferedReader, done: int) -> None:
@@ -73,7 +76,7 @@ class Translator:
                 progress(file, done)
 
         records = read_records(
-            path, self._reports.add, before_read=before_read, unread=TOKEN, keeps_names=True
+            path, self._reports.add, before_read=before_read, unread=TOKEN, keeps_names=True, decode=decode
         )
         for number, part in records:
             record = self._parts.event_in(part)

@@ -183,7 +183,6 @@ def test_a_streamed_call_has_the_time_to_its_first_chunk(traces, serve):
     assert span.attributes["gen_ai.request.stream"] is True
 
 
-@pytest.mark.skipif(langchain_core.__version__ < "1", reason="older versions do not mark a cached reply")
 def test_geminis_thoughts_and_cached_tokens_count(traces, serve):
     counts = {"prompt": 20, "cachedContent": 12, "candidates": 5, "thoughts": 7, "total": 32}
     candidate = {"finishReason": "STOP", "content": {"parts": [{"text": "Fine."}]}}
@@ -199,6 +198,7 @@ def test_geminis_thoughts_and_cached_tokens_count(traces, serve):
     }
 
 
+@pytest.mark.skipif(langchain_core.__version__ < "1", reason="older versions do not mark a cached reply")
 def test_a_cache_hit_spends_no_tokens(traces):
     model = ScriptedModel(script=["Fine."], cache=InMemoryCache())
     model.invoke("Well?")

@@ -1,20 +1,11 @@
-"""deepagents' background sub-agents. They run on a server, so only the agent's state tells of them."""
+"""deepagents' background sub-agents. They run on a server, so only the agent's state shows them."""
 
 from __future__ import annotations
 
 import json
 from typing import Any
 
-from ...kit import (
-    SUCCESS,
-    UNKNOWN,
-    Kind,
-    Step,
-    Verdict,
-    attr,
-    failure,
-    values,
-)
+from ...kit import SUCCESS, UNKNOWN, Kind, Step, Verdict, attr, failure, values
 from .runs import GraphRecord
 from .starts import Starter
 
@@ -23,7 +14,7 @@ TOOLS = ("start_async_task", "check_async_task", "list_async_tasks")
 
 
 def note_tasks(starter: Starter, graph: GraphRecord, parent: Step, tasks: Any, answer: str = "") -> None:
-    """Write a delegation for each launch, whose outcome is unknown, and one for each end that is news."""
+    """Write a delegation for each launch, whose outcome is unknown, and one for each newly seen end."""
     for task_id, task in tasks.items() if type(tasks) is dict else ():
         known = graph.tasks.get(task_id)
         graph.tasks = {**graph.tasks, task_id: task}

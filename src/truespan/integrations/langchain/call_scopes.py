@@ -11,15 +11,7 @@ import asyncio
 from contextvars import ContextVar
 from typing import Any
 
-from ...kit import (
-    INTEGRATIONS,
-    INTERRUPTED,
-    Kind,
-    StepScope,
-    Verdict,
-    context,
-    verdict_of_exception,
-)
+from ...kit import INTEGRATIONS, INTERRUPTED, Kind, StepScope, Verdict, context, verdict_of_exception
 from .runs import RunRecord
 from .starts import beside_peer
 from .tree import RunTree

@@ -7,10 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...kit import (
-    attr,
-    values,
-)
+from ...kit import attr, values
 
 _URL_FIELDS = ("azure_endpoint", "openai_api_base", "anthropic_api_url", "base_url", "endpoint_url")
 _NOTHING: dict[str, Any] = {}

@@ -7,11 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...conventions.langchain import messages
-from ...kit import (
-    attr,
-    requests,
-    values,
-)
+from ...kit import attr, requests, values
 from . import models
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "developer": "system"}

@@ -9,16 +9,7 @@ from typing import Any
 
 from langchain_core.embeddings import Embeddings
 
-from ...kit import (
-    SUCCESS,
-    Kind,
-    StepScope,
-    attr,
-    context,
-    requests,
-    scoped,
-    values,
-)
+from ...kit import SUCCESS, Kind, StepScope, attr, context, requests, scoped, values
 from .call_scopes import LANGCHAIN, current_scope
 from .clients import server_of
 

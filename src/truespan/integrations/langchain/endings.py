@@ -15,17 +15,7 @@ import re
 from typing import Any
 
 from ...conventions.langchain import messages
-from ...kit import (
-    UNKNOWN,
-    Kind,
-    Outcome,
-    Verdict,
-    attr,
-    error_types,
-    failure,
-    pauses,
-    values,
-)
+from ...kit import UNKNOWN, Kind, Outcome, Verdict, attr, error_types, failure, pauses, values
 from . import graphs, tool_calls
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter

@@ -8,9 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...kit import (
-    values,
-)
+from ...kit import values
 
 EXECUTOR = "AgentExecutor"
 HIDDEN_TAG = "langsmith:hidden"

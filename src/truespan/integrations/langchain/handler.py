@@ -9,10 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from ...kit import (
-    Kind,
-    attr,
-)
+from ...kit import Kind, attr
 from . import clients
 from .call_scopes import LANGCHAIN, CallScope, current_scope, event_reader, tree, verdict_of, waiting_scope
 from .runs import RunRecord

@@ -6,15 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...conventions.langchain import messages
-from ...kit import (
-    SUCCESS,
-    UNKNOWN,
-    Kind,
-    Step,
-    attr,
-    requests,
-    values,
-)
+from ...kit import SUCCESS, UNKNOWN, Kind, Step, attr, requests, values
 from . import content, graphs, models, tool_calls
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter

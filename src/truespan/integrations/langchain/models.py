@@ -6,15 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...conventions.langchain import messages
-from ...kit import (
-    Reply,
-    Verdict,
-    attr,
-    error_types,
-    failure,
-    requests,
-    values,
-)
+from ...kit import Reply, Verdict, attr, error_types, failure, requests, values
 
 _NOTHING: dict[str, Any] = {}
 # The conventions' names for LangChain's standard metadata, and for the providers' own parameters.

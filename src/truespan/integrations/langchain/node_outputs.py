@@ -6,10 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ...conventions.langchain import markers, messages
-from ...kit import (
-    Verdict,
-    values,
-)
+from ...kit import Verdict, values
 from . import background, endings, graphs, nodes, tool_calls
 from .runs import GraphRecord, RunRecord
 from .starts import Starter

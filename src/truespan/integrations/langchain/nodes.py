@@ -1,4 +1,4 @@
-"""Which of a graph's nodes and tasks are steps: those that the user wrote, and that are more than an agent.
+"""Decides which nodes and tasks are steps: those that the user wrote, unless one only runs an agent.
 
 A live function's step starts with it, so that it can be current. Any other waits until there is work to put
 under it or it ends, since only then is it known whether the node was a sub-agent.
@@ -10,11 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...conventions.langchain import markers, messages
-from ...kit import (
-    Kind,
-    Outcome,
-    Verdict,
-)
+from ...kit import Kind, Outcome, Verdict
 from . import background, graphs
 from .runs import GraphRecord, RunRecord
 from .starts import Starter

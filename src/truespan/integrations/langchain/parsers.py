@@ -6,13 +6,7 @@ A parser that accepts an answer has no step, unless that makes good an earlier r
 from __future__ import annotations
 
 from ...conventions.langchain import messages
-from ...kit import (
-    SUCCESS,
-    Kind,
-    Verdict,
-    attr,
-    error_types,
-)
+from ...kit import SUCCESS, Kind, Verdict, attr, error_types
 from .runs import RunRecord
 from .starts import Starter
 

@@ -4,17 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...kit import (
-    Kind,
-    Patch,
-    after,
-    around,
-    before,
-    on_error,
-    scoped,
-    values,
-    verdict_of_exception,
-)
+from ...kit import Kind, Patch, after, around, before, on_error, scoped, values, verdict_of_exception
 from . import embeddings, graphs
 from .call_scopes import LANGCHAIN, CallScope, EventReader, current_scope, tree
 from .dispatch import around_llm_start, around_token

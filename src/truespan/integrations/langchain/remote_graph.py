@@ -9,15 +9,7 @@ from typing import Any
 
 from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
 
-from ...kit import (
-    Kind,
-    Outcome,
-    Verdict,
-    context,
-    failure,
-    scoped,
-    values,
-)
+from ...kit import Kind, Outcome, Verdict, context, failure, scoped, values
 from .call_scopes import LANGCHAIN, CallScope, tree
 from .handler import Callbacks
 

@@ -7,11 +7,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...kit import (
-    Step,
-    Verdict,
-    after_fork,
-)
+from ...kit import Step, Verdict, after_fork
 
 
 @dataclass(slots=True)

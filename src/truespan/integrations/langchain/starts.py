@@ -7,14 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ...conventions.langchain import markers, messages
-from ...kit import (
-    Kind,
-    Source,
-    Step,
-    context,
-    pauses,
-    run_attributes,
-)
+from ...kit import Kind, Source, Step, context, pauses, run_attributes
 from . import graphs
 from .runs import GraphRecord, RunRecord
 

@@ -6,18 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...conventions.langchain import markers, messages
-from ...kit import (
-    SUCCESS,
-    UNKNOWN,
-    Kind,
-    Outcome,
-    Step,
-    Verdict,
-    attr,
-    error_types,
-    failure,
-    values,
-)
+from ...kit import SUCCESS, UNKNOWN, Kind, Outcome, Step, Verdict, attr, error_types, failure, values
 from . import background
 from .runs import GraphRecord, RequestedCall, RunRecord
 from .starts import Starter

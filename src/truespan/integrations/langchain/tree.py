@@ -6,17 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from ...conventions.langchain import markers, messages
-from ...kit import (
-    INTERRUPTED,
-    SUCCESS,
-    UNKNOWN,
-    Kind,
-    Outcome,
-    Source,
-    Verdict,
-    attr,
-    values,
-)
+from ...kit import INTERRUPTED, SUCCESS, UNKNOWN, Kind, Outcome, Source, Verdict, attr, values
 from . import content, endings, graphs, model_calls, node_outputs, nodes, parsers, tool_calls
 from .graphs import has_node_tag
 from .runs import OpenRuns, RunRecord
@@ -314,6 +304,7 @@ class RunTree:
                     step.result = messages.texts_written(run.inputs, state)
             finally:
                 step.finish(verdict)
+        run.inputs = None  # a task that outlives the run keeps this record, through its context
 
     def _close_beneath(self, run: RunRecord, verdict: Verdict, output: object) -> None:
         if run.returned is not None or run.pausing:
