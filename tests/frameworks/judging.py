@@ -258,6 +258,9 @@ def _token_faults(play):
     models = [span for span in play.spans if _title(span) == MODEL]
     keys = ("gen_ai.usage.input_tokens", "llm.token_count.prompt")
     on_spans = sum(max(span.attributes.get(key, 0) for key in keys) for span in models)
+    if not on_spans:  # the Claude Agent SDK has true counts only for a whole run
+        models = [span for span in play.spans if span.attributes.get("truespan.kind") == "run"]
+        on_spans = sum(span.attributes.get(keys[0], 0) for span in models)
     is_whole = all(_outcome(span) in (None, "success") for span in models)
     if on_spans > play.spent_tokens or (is_whole and on_spans < play.spent_tokens):
         yield f"model spans have {on_spans} input tokens of {play.spent_tokens}"

@@ -29,7 +29,7 @@ import weakref
 from pathlib import Path
 
 from opentelemetry import metrics, trace
-from opentelemetry.sdk.metrics import Histogram, MeterProvider
+from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
 from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -103,7 +103,7 @@ def uncopyable_patches(framework):
     sets = {each for module in modules for each in vars(module).values() if type(each) is PatchSet}
     assert sets or cast.set_up == "alone", f"{framework} is not patched"
     for patch in (patch for each in sets for patch in each.patches if patch not in each.missing):
-        if patch.module in sys.modules:
+        if patch.module in sys.modules and cast.set_up != "beside":  # a peer's wrapper may be outermost
             function = operator.attrgetter(patch.name)(sys.modules[patch.module])
             if not pickle.loads(pickle.dumps(function)) == copy.deepcopy(function) == function:
                 yield f"a copy of {patch.name} differs"
@@ -152,13 +152,13 @@ def play(function, mode):
 def metered_tokens(reader):
     data = reader.get_metrics_data()
     return sum(
-        point.sum
+        point.sum if metric.name == "gen_ai.client.token.usage" else point.value
         for resource in (data.resource_metrics if data else ())
         for scope in resource.scope_metrics
         for metric in scope.metrics
-        if metric.name == "gen_ai.client.token.usage"
+        if metric.name in ("gen_ai.client.token.usage", "gen_ai.client.inference.usage.input_tokens")
         for point in metric.data.data_points
-        if point.attributes.get("gen_ai.token.type") == "input"
+        if point.attributes.get("gen_ai.token.type", "input") == "input"
     )
 
 
@@ -167,7 +167,7 @@ def main(framework, set_up_name, directory, *plays):
     cast.set_up = set_up_name
     output = Path(directory, "spans.jsonl")
     output.touch()
-    reader = InMemoryMetricReader({Histogram: AggregationTemporality.DELTA})
+    reader = InMemoryMetricReader(dict.fromkeys((Counter, Histogram), AggregationTemporality.DELTA))
     metrics.set_meter_provider(MeterProvider([reader]))
     provider = set_up(set_up_name, output)
     provider.add_span_processor(starts := Starts())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..conventions.dialects import CHAIN, dialect_of, traceloop
+from ..conventions.dialects import CHAIN, SHADOWED, dialect_of
 from ..conventions.recognition import is_same_call, is_unnamed
 from ..core.outcomes import INTERRUPTED, UNKNOWN, Kind, Outcome, Verdict, inherited
 from .spans import Span
@@ -106,7 +106,7 @@ def _complete_kinds(spans: list[Span], theirs: list[Span]) -> None:
     for span in theirs:
         chain, task = span.parent, span.details.graph_task
         if has_ours:
-            if span.identity.scope == traceloop.LANGCHAIN:
+            if span.identity.scope in SHADOWED:
                 span.kind = Kind.PLUMBING
         elif task and isinstance(chain, Span) and _is_chain(chain) and chain.details.graph_task != task:
             chain.kind = Kind.RUN

@@ -44,7 +44,8 @@ _PROVIDERS = {
     **dict.fromkeys(("google_genai", "google"), "gcp.gen_ai"),
     "gemini": "gcp.gemini",
     **dict.fromkeys(("google_vertexai", "vertex_ai", "vertexai"), "gcp.vertex_ai"),
-    **dict.fromkeys(("mistral", "mistralai"), "mistral_ai"),
+    **dict.fromkeys(("mistralai", "mistral_ai"), "mistral"),
+    **dict.fromkeys(("moonshot", "moonshotai"), "moonshot_ai"),
     "xai": "x_ai",
     **dict.fromkeys(("ibm", "watsonx"), "ibm.watsonx.ai"),
 }

@@ -13,12 +13,12 @@ from opentelemetry.context import Context
 from ..conventions import attributes as attr
 from ..conventions.dialects import (
     CHAIN,
+    SHADOWED,
     Role,
     anthropic,
     dialect_of,
     is_client_instrumentation,
     is_under,
-    traceloop,
 )
 from ..conventions.recognition import Identity, identity_of, is_same_call, is_unnamed
 from ..conventions.span_record import to_record
@@ -55,7 +55,7 @@ def observe(
         role = Kind.MODEL  # it has no attributes yet
     identity = identity_of(record, role or Kind.PLUMBING)
     is_shadowed = (
-        claim is None and record.scope == traceloop.LANGCHAIN and INTEGRATIONS["langchain"].is_tracing()
+        claim is None and record.scope in SHADOWED and INTEGRATIONS[SHADOWED[record.scope]].is_tracing()
     )
     if is_shadowed:
         claim = ambient.Claim(None)

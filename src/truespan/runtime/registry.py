@@ -20,6 +20,7 @@ INTEGRATIONS = {
             "agent_framework._agents",
             agent_framework.DIALECT,
         ),
+        Integration("claude_agent_sdk", "claude-agent-sdk", "claude_agent_sdk", "claude_agent_sdk._internal"),
         Integration("crewai", "crewai", "crewai", "crewai.crew", crewai.DIALECT, fills_gaps=True),
         Integration(
             "llama_index",

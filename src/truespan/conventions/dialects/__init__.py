@@ -35,6 +35,7 @@ __all__ = [
     "CHAIN",
     "DIALECTS",
     "ROLE_KEYS",
+    "SHADOWED",
     "Dialect",
     "FailedCall",
     "Role",
@@ -68,6 +69,12 @@ DIALECTS = (
     mastra.DIALECT,
     vercel.DIALECT,
 )
+# The scopes whose spans are no steps, since the named integration of ours writes a step for each call.
+SHADOWED = {
+    traceloop.LANGCHAIN: "langchain",
+    "openinference.instrumentation.claude_agent_sdk": "claude_agent_sdk",
+    "com.anthropic.claude_code.tracing": "claude_agent_sdk",
+}
 ROLE_KEYS = frozenset(each.role_key for each in DIALECTS if each.role_key)
 
 _ROLES = tuple((each.role_key, each.roles) for each in DIALECTS if each.role_key)
