@@ -61,8 +61,9 @@ class AgentCall(Call):
 
     def raised(self, error: BaseException) -> None:
         verdict = verdict_of_exception(error)
-        if values.is_class(error, "crewai", "EmptyLLMResponseError"):
-            verdict = self.step.unanswered or verdict  # that says why the reply was empty
+        cause = self.step.unanswered
+        if isinstance(error, ValueError) and cause and cause.error_type == error_types.UNUSABLE_REPLY:
+            verdict = cause  # CrewAI's own error says only that the reply was empty
         if isinstance(self.outer, ToolCall) and self.outer.is_delegation:
             self.outer.failure = verdict._replace(exception=None)  # the tool turns it into a sentence
         self.step.finish(verdict)
