@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..core import settings
+from ..core.error_types import TOOL_ERROR
 from ..core.outcomes import (
     AGENTS,
     FAILURES,
@@ -21,7 +22,7 @@ from ..core.outcomes import (
     shows_as_error,
     verdict_for,
 )
-from ..core.results import TOOL_ERROR, is_tool_message, is_worth_parsing
+from ..core.results import is_tool_message, is_worth_parsing
 from ..core.text import text_of
 from . import attributes as attr
 from . import decoding, verdicts

@@ -12,15 +12,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import guard, settings, signs
+from .error_types import TOOL_ERROR
 from .hooks import call_hook, inside_hook
 from .outcomes import SUCCESS, UNKNOWN, Outcome, Verdict, failure, read_outcome, verdict_for
 from .reprs import ARGUMENTS, CLASS, fields_of
-from .values import is_a, stored_fields
-
-# The conventions' `error.type` for a failure that was returned, not raised.
-TOOL_ERROR = "tool_error"
-# And for a call that a person declined.
-APPROVAL_REJECTED = "approval_rejected"
+from .values import is_a, is_word, stored_fields
 
 # Longer text is a result and no error, and parsing it would cost many times its size.
 _MAX_PARSED = 1_000_000
@@ -71,22 +67,11 @@ def reads_as_failure(value: object) -> bool:
     return _sign(value, False, _MAX_WRAPPERS) is not None
 
 
-def returned_failure(result: object) -> Verdict | None:
-    """The failure that a protocol itself flags: in a `ToolMessage`, an MCP result or a Strands result."""
-    sign = _flagged(result)
-    return None if sign is None else failure(sign.reason, TOOL_ERROR)
-
-
 def is_worth_parsing(text: str) -> bool:
     """Whether serialised text may hold a sign. This spares a long, healthy result the parser."""
     if len(text) <= 2 * _ENDS:
         return True
     return len(text) <= _MAX_PARSED and _HINT.search((text[:_ENDS] + text[-_ENDS:]).lower()) is not None
-
-
-def is_word(value: object, word: str) -> bool:
-    """Compares safely: `==` on an array or a DataFrame gives no answer, and can run any code."""
-    return str.__eq__(word, value) is True
 
 
 def is_tool_message(value: object) -> bool:
@@ -153,6 +138,7 @@ def _sign(value: Any, is_quoted: bool, depth: int) -> _Sign | None:
 
 
 def _flagged(value: object) -> _Sign | None:
+    """The failure that a protocol itself flags: in a `ToolMessage`, an MCP result or a Strands result."""
     read = stored_fields(value)
     content = read("content")
     if content is None:
