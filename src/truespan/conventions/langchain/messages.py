@@ -15,7 +15,6 @@ PARENT_GRAPH = "__parent__"
 
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_ASSISTANT = ("ai", "AIMessageChunk", "assistant")
 _MAX_DEPTH = 6
 # A dict with more keys is data, and no update of a graph's state.
 _MAX_KEYS = 200
@@ -155,7 +154,7 @@ def summary(state: object) -> object:
 
 def task(state: object) -> object:
     """The work that a graph is given. A conversation that ends in a reply is shared, and names none."""
-    is_shared = _role(last_message(state)) in (*_ASSISTANT, "tool")
+    is_shared = _role(last_message(state)) in ("ai", "AIMessageChunk", "assistant", "tool")
     return None if is_shared or is_command(state) else node_summary(state)
 
 
@@ -167,7 +166,7 @@ def texts_written(given: object, state: object) -> object:
         return None
     before = stored_fields(given)
     texts = {key: each for key, each in state.items() if type(each) is str and not is_word(before(key), each)}
-    if _role(message := last_message(state)) in _ASSISTANT:
+    if _role(message := last_message(state)) != "tool" and text(message) != text(last_message(given)):
         texts["messages"] = text(message)
     return texts
 
