@@ -58,7 +58,7 @@ def fields(value: Any) -> Callable[[str], Any]:
     if not _is_pydantic(kind):
         return partial(_attribute, value)
     extra = value.__pydantic_extra__
-    return {**value.__dict__, **extra}.get if extra else value.__dict__.get  # type: ignore[no-any-return]
+    return {**value.__dict__, **extra}.get if extra else value.__dict__.get
 
 
 def field(value: Any, name: str) -> Any:

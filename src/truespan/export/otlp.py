@@ -46,7 +46,6 @@ def _encode(encode_spans: Callable[..., Any], _: object, args: Any, kwargs: Any)
 
 # An exporter takes no encoder. These patches change nothing for the application's own exporters.
 _ENCODERS = PatchSet(
-    "opentelemetry-exporter-otlp",
     [
         Patch(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter", "encode_spans", around(_encode))
         for protocol in ("http", "grpc")

@@ -138,7 +138,7 @@ class Reader(StepScope):
 
     def resume(self) -> None:
         super().resume()
-        self._reader_token = ambient.reader.set(self)  # type: ignore[arg-type]
+        self._reader_token = ambient.reader.set(self)
 
     def suspend(self) -> None:
         ambient.restore(self._reader_token)
@@ -250,6 +250,7 @@ def async_generator_function(begin: Begin, function: Callable[..., Any] | None =
                 except StopAsyncIteration:
                     break
                 finally:
+                    advance = None  # it can hold a thrown exception, whose traceback holds this frame
                     scope.suspend()
                 if hears:
                     scope._hear(item)
