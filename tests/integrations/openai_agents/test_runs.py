@@ -421,5 +421,6 @@ def test_a_model_call_that_new_input_replaces_is_no_failure(traces, start):
 
 @pytest.mark.skipif(not hasattr(ModelStep, "checkpoint_reason"), reason="needs checkpoints")
 def test_a_run_that_its_model_pauses_at_a_checkpoint_is_interrupted(traces, run):
-    run(agent("lead", ModelStep(output=[assistant_message("So far")], checkpoint_reason="pause_turn")))
-    assert traces.tree() == ["run lead interrupted"]
+    with agents.trace("chat"):
+        run(agent("lead", ModelStep(output=[assistant_message("So far")], checkpoint_reason="pause_turn")))
+    assert traces.tree() == ["run chat interrupted", "  delegation lead interrupted"]

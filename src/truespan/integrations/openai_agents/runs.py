@@ -106,6 +106,8 @@ class Run(SdkCall):
 
     def returned(self, result: Any) -> None:
         if field(result, "checkpoint_reason"):  # the model's adapter has paused the run
+            if self._workflow is not None:
+                self._workflow.pause = None, []
             return self.finish(INTERRUPTED)
         if result.interruptions:
             if self._is_outermost:
