@@ -117,7 +117,7 @@ def _fail(message):
 def story(path):
     """What `report` finds in a file: its first run's outcome, the hidden failures, and the notice's names."""
     with stored(read_spans(str(path), _fail)) as store:
-        runs = [run for number in range(len(store.trace_ids)) for run in runs_in(store.trace(number))]
+        runs = [run for _, trace in store.traces() for run in runs_in(trace)]
     steps = min(runs, key=lambda run: run[0].start_ns)
     causes, notice = judged(steps)
     hidden = [

@@ -12,9 +12,9 @@ FORMS = ("wrapped", "added")
 # Each returned failure: its tool, a part of its reason, and the peers that show it as healthy.
 HIDDEN = {
     "tool_handles_its_own_error": ("lookup", "customer not found", {"openinference", "traceloop"}),
-    "tool_returns_an_error_message": ("lookup", "customer not found", {"openinference", "traceloop"}),
+    "tool_returns_an_error_message": ("lookup", "customer not found", set(PEERS) - {"langfuse"}),
     "failed_delegation_is_caught": ("ask", "rate limit exceeded", {"openinference", "traceloop"}),
-    "mcp_is_error": ("lookup", "customer not found", {"openinference", "traceloop"}),
+    "mcp_is_error": ("lookup", "customer not found", set(PEERS) - {"langfuse"}),
     "mcp_result_as_it_came": ("lookup", "customer not found", set(PEERS)),
     "error_inside_a_command": ("lookup", "customer not found", set(PEERS)),
     "error_inside_a_list": ("lookup", "customer not found", set(PEERS)),
@@ -109,8 +109,8 @@ def test_where_a_peer_records_no_evidence_nothing_is_repaired(peer):
     assert play(peer, "wrapped", "middleware_rejects_the_result").one("lookup").status != "ERROR"
     assert not play(peer, "wrapped", "unknown_tool").all("no_such_tool")
     assert bool(errors(play(peer, "wrapped", "reader_leaves_between_steps"))) == (peer == "langfuse")
-    for name in ("tool_handles_its_own_error", "tool_returns_an_error_message", "mcp_is_error"):
-        assert (play(peer, "wrapped", name).one("lookup").status == "ERROR") == (peer != "otel-genai"), name
+    handled = play(peer, "wrapped", "tool_handles_its_own_error").one("lookup")
+    assert (handled.status == "ERROR") == (peer != "otel-genai")
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -110,10 +110,13 @@ class Outlet:
 
     @guard.Guard("recording a late result")
     def _send_late(self, span: ReadableSpan, step: Any) -> None:
-        """The owner's end of a span whose forced copy has gone out is only a late result."""
+        """The owner's end of a span whose forced copy has gone out is only a late result.
+
+        A span that only shadows an integration's step has no result of its own.
+        """
         verdict = late_verdict(span)
         is_news = verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED) and not was_dropped(span)
-        if is_news and (step is None or may_tell_late_result(step)):
+        if is_news and (step is None or (may_tell_late_result(step) and not step.is_shadowed)):
             self.send(late_record(cleaned(span), verdict))
         if step is not None:
             step.finish(verdict, span.end_time)
