@@ -66,6 +66,23 @@ def test_the_token_metric_counts_each_reply_once(name):
     assert play.metered_tokens == play.spent_tokens > 0
 
 
+@pytest.mark.xdist_group("adk")
+@pytest.mark.parametrize("set_up", ["configure", "oldest-1"])
+@pytest.mark.parametrize("mode", ["gemini", "litellm"])
+def test_thoughts_count_once_as_output(set_up, mode):
+    span = played("adk", set_up)[f"model_thinks:{mode}"].one("model").attributes
+
+    keys = "output_tokens", "reasoning.output_tokens", "cache_read.input_tokens"
+    assert [span[f"gen_ai.usage.{key}"] for key in keys] == [12, 7, 4]
+
+
+@pytest.mark.xdist_group("adk")
+def test_a_stream_that_is_abandoned_as_its_loop_stops_closes_quietly():
+    log = played("adk", "configure")["reader_leaves:abandoned"].log
+
+    assert "asynchronous generator is already running" not in log
+
+
 @both
 def test_audit_finds_nothing_in_spans_that_truespan_amended(name):
     found = {title for title, play in played(name, "configure").items() if audit(play.spans).found_something}
@@ -119,14 +136,12 @@ def test_audit_reads_the_content_that_an_option_adds(monkeypatch, name, variable
     ("name", "variables"),
     [
         case("adk", ADK_CONTENT),
-        case("strands", {OPT_IN: "gen_ai_latest_experimental"}),
-        case("strands", {OPT_IN: "gen_ai_unredacted_attributes="}),
+        case("adk", OLDER_SCHEMA),
+        case("strands", {OPT_IN: "gen_ai_latest_experimental,gen_ai_unredacted_attributes="}),
     ],
 )
-def test_the_frameworks_content_options_change_no_outcome(monkeypatch, name, variables):
+def test_the_frameworks_tracing_options_change_no_outcome(monkeypatch, name, variables):
     plays = played_with(monkeypatch, variables, name, "configure")
-    if "gen_ai_unredacted_attributes=" in variables.values():
-        del plays["reply_cut_off_with_nothing:async"]  # a masked reply may have had text
 
     assert not {title: faults for title, play in plays.items() if (faults := faults_with_truespan(play))}
 

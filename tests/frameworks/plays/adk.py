@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import sys
 import threading
 from unittest import mock
@@ -21,7 +20,7 @@ from google.adk.tools import FunctionTool, exit_loop
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from websockets.exceptions import ConnectionClosedOK
 
 from .. import cast
@@ -73,6 +72,9 @@ NOT_ON_OLDEST = {
     "remote_agent_fails": "the server needs a2a-sdk 1",
     "remote_refused_by_server": "the server needs a2a-sdk 1",
     "litellm_keeps_the_stop_reason": "LiteLLM is not installed",
+    "sibling_stopped": "an escalation stops no sibling",
+    "sub_agent_out_of_budget": "an `AgentTool` does not pass the limit on",
+    "structured_answer_rejected": "the model is not asked again",
     "run_is_aborted": "there is no abort signal",
     "reply_flagged": "an empty reply is not flagged",
     "call_is_answered_by_a_callback": "nothing says that a callback answered",
@@ -151,6 +153,7 @@ class Connection(BaseLlmConnection):
 class Scripted(BaseLlm):
     model: str = "scripted"
     script: list
+    counts: dict = Field(default_factory=dict)
 
     @contextlib.asynccontextmanager
     async def connect(self, llm_request):
@@ -168,7 +171,7 @@ class Scripted(BaseLlm):
             yield says(line.content.parts[0].text[:4], finish=None, partial=True)
         spent, given = usage()
         line.usage_metadata = types.GenerateContentResponseUsageMetadata(
-            prompt_token_count=spent, candidates_token_count=given
+            prompt_token_count=spent, **{"candidates_token_count": given, **self.counts}
         )
         yield line
 
@@ -320,6 +323,13 @@ def blocked_reply_is_rewritten(mode):
         return says(finish=None)
 
     return run(agent("lead", blocked(), after_model_callback=rewrite))
+
+
+@scenario("gemini", "litellm", expect=Expected({LEAD: OK}))
+def model_thinks(mode):
+    counts = {"thoughts_token_count": 7, "cached_content_token_count": 4, "total_token_count": 22}
+    counts["candidates_token_count"] = 5 if mode == "gemini" else 12
+    return run(LlmAgent(name="lead", model=Scripted(script=[says()], counts=counts)))
 
 
 @scenario("sync", "async", "stream")
@@ -675,10 +685,7 @@ def reader_leaves(mode):
         async for _ in session.runner.run_async(new_message=message, **options):
             break
 
-    if mode != "abandoned":
-        return session.ask(until=lambda event: True)
-    asyncio.run(abandon())
-    gc.collect()  # the loop can stop while ADK's generators are still closing
+    return asyncio.run(abandon()) if mode == "abandoned" else session.ask(until=lambda event: True)
 
 
 @scenario(expect=Expected({LEAD: OK, HAND_OFF: OK, WRITER: OK, MODEL: []}))
@@ -860,9 +867,7 @@ def sibling_stopped(mode):
     team = ParallelAgent(
         name="team", sub_agents=[agent("researcher", calls("finish"), tools=[finish]), writer]
     )
-    # In older versions only a loop stops the siblings.
-    is_in_loop = mode == "in_loop" or cast.set_up.startswith("oldest")
-    return run(LoopAgent(name="lead", sub_agents=[team]) if is_in_loop else team)
+    return run(LoopAgent(name="lead", sub_agents=[team]) if mode == "in_loop" else team)
 
 
 async def talks(root, mode):

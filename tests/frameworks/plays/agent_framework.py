@@ -1,7 +1,9 @@
 """Microsoft Agent Framework agents with a scripted model. It has no synchronous entry point."""
 
 import asyncio
+import contextlib
 import gc
+import importlib
 import itertools
 import json
 import logging
@@ -52,7 +54,7 @@ from ..expected import (
     error,
 )
 
-if cast.set_up != "oldest":
+if not (IS_OLDEST := cast.set_up == "oldest"):
     from agent_framework import MiddlewareFailure
 
 ENVIRONMENT = "agent-framework"
@@ -75,11 +77,22 @@ NOT_ON_OLDEST = {
     "tool_server_down": "MCP is not installed",
     "remote_agent_fails": "the server needs a2a-sdk 1",
     "remote_refused_by_server": "the server needs a2a-sdk 1",
+    "one_poll_fails": "the server needs a2a-sdk 1",
+    "sub_agent_times_out": "a cancelled stream's span ends only when Python collects it",
+    "run_times_out_in_delegation": "a cancelled stream's span ends only when Python collects it",
+    "sub_agent_cancelled": "a cancelled stream's span ends only when Python collects it",
+    "reader_leaves": "a stream cannot be closed",
+    "reader_leaves_workflow": "a stream cannot be closed",
+    "approval_cannot_climb": "it can",
+    "delegation_with_invalid_arguments": "a tool does not say which agent it wraps",
+    "workflow_behind_a_tool_fails": "the workflow's span keeps its generated name",
     "tool_raises": "no exception of a tool ends the run",
     "sibling_fails_in_delegation": "no exception of a tool ends the run",
 }
 
 TEAM = "agent team"
+# The oldest version gives no sign that it was a limit that left the agent with no answer.
+AT_LIMIT = Step(("unknown",)) if IS_OLDEST else OUT_OF_BUDGET
 _call_ids = itertools.count()
 
 
@@ -189,8 +202,14 @@ def handing_off(writer, target="writer"):
     return builder.with_start_agent(first).build()
 
 
+def team_of(builder):
+    workflow = builder.build()
+    workflow.name = "team"
+    return workflow
+
+
 def in_sequence(*agents):
-    return SequentialBuilder(name="team", participants=list(agents)).build()
+    return team_of(SequentialBuilder(participants=list(agents)))
 
 
 @scenario("async", "stream")
@@ -296,7 +315,7 @@ def model_blocked(mode):
     return run(mode, agent("lead", [], finish_reason="content_filter"))
 
 
-@scenario("async", "stream", steps={LEAD: OUT_OF_BUDGET})
+@scenario("async", "stream", steps={LEAD: AT_LIMIT})
 def budget_exhausted(mode):
     return run(mode, agent("lead", call("send"), tools=[send], max_iterations=2))
 
@@ -306,7 +325,7 @@ def sub_agent_fails(mode):
     return run(mode, leading(overloaded("researcher")))
 
 
-@scenario("async", "stream", steps={RESEARCHER: OUT_OF_BUDGET})
+@scenario("async", "stream", steps={ASK: AT_LIMIT, RESEARCHER: AT_LIMIT})
 def sub_agent_out_of_budget(mode):
     return run(mode, leading(agent("researcher", call("send"), tools=[send], max_function_calls=1)))
 
@@ -495,9 +514,7 @@ def forced_answer(mode):
     return run(mode, agent("lead", call("send"), ANSWER, tools=[send], max_iterations=1))
 
 
-@scenario(
-    "async", expect=Expected({LEAD: OK, ASK: OUT_OF_BUDGET, RESEARCHER: OUT_OF_BUDGET}, ("researcher",))
-)
+@scenario("async", expect=Expected({LEAD: OK, ASK: AT_LIMIT, RESEARCHER: AT_LIMIT}, ("researcher",)))
 def lead_repeats_the_limits_sentence(mode):
     researcher = agent("researcher", call("send"), tools=[send], max_iterations=1)
     sentence = "Function invocation limit reached before a final answer could be produced."
@@ -579,10 +596,10 @@ def call_unparsable(mode):
 
 def on_responses_api(name, *items, **response):
     """An agent on the real OpenAI client, whose provider gives this one response."""
-    import httpx2
     from agent_framework.openai import OpenAIChatClient
     from openai import AsyncOpenAI
 
+    httpx2 = importlib.import_module("httpx" if IS_OLDEST else "httpx2")
     whole = {"id": "1", "object": "response", "created_at": 1, "model": "scripted", "status": "completed"}
     whole |= {"output": list(items), **response}
 
@@ -651,13 +668,10 @@ def version_probe(mode):
 
 @scenario("async", "stream", steps={TEAM: OUT_OF_BUDGET, WRITER: [OK, OK]})
 def team_out_of_rounds(mode):
-    members = [agent("writer", ANSWER)]
-    return run(
-        mode,
-        GroupChatBuilder(
-            name="team", participants=members, selection_func=lambda _: "writer", max_rounds=2
-        ).build(),
+    builder = GroupChatBuilder(
+        participants=[agent("writer", ANSWER)], selection_func=lambda _: "writer", max_rounds=2
     )
+    return run(mode, team_of(builder))
 
 
 @scenario()
@@ -714,3 +728,50 @@ def sub_agent_cancelled(mode):
 @scenario(steps={RESEARCHER: FAILED, LOOKUP: FAILED})
 def parent_ends_before_child(mode):
     return cancels(mode, waits=False)
+
+
+@contextlib.asynccontextmanager
+async def remote_researcher(*request_hooks):
+    import httpx
+    from agent_framework.a2a import A2AAgent
+
+    from . import _a2a_server, _servers
+
+    with _servers.shared("_a2a_server").recorded() as server:
+        async with httpx.AsyncClient(
+            timeout=120, trust_env=False, event_hooks={"request": request_hooks}
+        ) as http:
+            yield A2AAgent(name="researcher", agent_card=_a2a_server.card(server.url), http_client=http)
+
+
+@scenario()
+async def remote_agent_fails(mode):
+    async with remote_researcher() as researcher:
+        return await run(mode, leading(researcher, call("ask", task="fail")))
+
+
+@scenario()
+async def remote_refused_by_server(mode):
+    async with remote_researcher() as researcher:
+        return await run(mode, leading(researcher, call("ask", task="raise")))
+
+
+@scenario()
+async def one_poll_fails(mode):
+    failures = [ConnectionError(DOWN)]
+
+    async def drop_first_poll(request):
+        if b"GetTask" in request.content and failures:
+            raise failures.pop()
+
+    async with remote_researcher(drop_first_poll) as researcher:
+
+        async def ask():
+            response = await researcher.run("complete", background=True)
+            while response.continuation_token is not None:
+                with contextlib.suppress(ConnectionError):
+                    response = await researcher.poll_task(response.continuation_token)
+            assert not failures
+            return response.text
+
+        return await run(mode, agent("lead", call("ask"), ANSWER, tools=[ask]))

@@ -57,6 +57,7 @@ NOT_ON_OLDEST = {
     "live_session_closed": "`BidiAgent` is experimental",
     "tool_ends_the_loop": "there is no `after_current_tools`",
     "pause_before_the_model": "that hook cannot interrupt",
+    "application_cancels": "a tool that is about to start still runs",
     "invalid_tool_name": "no hook hears of the call",
 }
 
@@ -565,7 +566,7 @@ def pause_in_sub_agent(mode):
     return run(lead_of(agent("researcher", calls("send"), **needs_approval(mode))))
 
 
-@scenario(expect=Expected({SWARM: [PAUSED, OK], LEAD: [PAUSED, OK], SEND: OK}))
+@scenario(expect=Expected({SWARM: [PAUSED, OK], LEAD: [PAUSED, OK], SEND: [maybe(PAUSED), OK]}))
 def pause_in_swarm(mode):
     return paused_and_resumed(Swarm([agent("lead", calls("send"), says(), **needs_approval(mode))]), "yes")
 
@@ -844,3 +845,21 @@ def nested_result_exception(mode):
             return MultiAgentResult(status=Status.FAILED, results={"check": found})
 
     return run(graph_of(Check()).build())
+
+
+@scenario()
+async def live_session_closed(mode):
+    from strands.bidi import BidiAgent
+    from strands.bidi.models import BidiModel
+
+    class Silent(Scripted, BidiModel):
+        start = stop = send = mock.AsyncMock()
+
+        async def receive(self):
+            yield await hang.forever()
+
+    hang = Hang()
+    lead = BidiAgent(name="lead", model=Silent([]))
+    await lead.start()
+    await hang.started.wait()
+    await lead.stop()

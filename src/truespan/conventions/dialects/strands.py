@@ -50,6 +50,8 @@ def verdict_of_stop(reason: str, *, has_content: bool) -> Verdict | None:
 
 
 def _role(name: str, attributes: Mapping[str, Any]) -> Role | None:
+    if attributes.get(attr.OPERATION) == "bidi_session":
+        return Kind.RUN
     return _ROLES.get(name.partition(" ")[0])
 
 

@@ -38,6 +38,7 @@ from ...kit import (
     pauses,
     run_attributes,
     values,
+    verdict_of_exception,
 )
 
 ADK = INTEGRATIONS["adk"]
@@ -113,6 +114,14 @@ class EventScope(StepScope):
         """The step's verdict, given that of its span."""
         step = self.step
         assert step is not None
+        if verdict.is_error and (passing := sys.exc_info()[1]) is not None:
+            # Older versions raise a member's failure in a group, and the orderly end of a live session.
+            if hasattr(passing, "exceptions"):
+                return verdict_of_exception(passing)
+            if self.invocation.live_request_queue and values.is_class(
+                passing, "websockets", "ConnectionClosedOK"
+            ):
+                return INTERRUPTED
         is_cancelled = verdict.outcome is Outcome.CANCELLED
         is_closed = verdict == INTERRUPTED or (is_cancelled and step.reported is None and self.was_let_go())
         if verdict.failed and not is_closed:
@@ -264,7 +273,7 @@ class RunScope(EventScope, Reader):
             step.set_output(text_of(self.last_event and self.last_event.content))
             return False
         last = self.inner.get(None)
-        verdict = last and last.verdict
+        verdict = None if last is None else last.verdict
         if verdict is None or self.last_event is None or not self.last_event.is_final_response():
             return False
         if verdict.is_error and self.has_left:

@@ -124,17 +124,20 @@ def model_replied(_: object, __: object, args: Any, kwargs: Any) -> None:
     reply.native_reason, reply.error = response.error_code, response.error_message
     if isinstance(scope, AgentScope) and scope.native_reason:
         reply.native_reason, scope.native_reason = scope.native_reason, None
-    if (usage := response.usage_metadata) and usage.thoughts_token_count:
-        _count_thoughts_once(reply, usage)
+    if (usage := response.usage_metadata) and (
+        usage.thoughts_token_count or usage.cached_content_token_count
+    ):
+        _mend_usage(reply, usage)
     verdict = step.replied(reply)
     if verdict.failed and response.error_message and not response.finish_reason:
         step.report(failure(response.error_message, response.error_code))
     # The span can stay open until whatever comes next, which then closes or cancels it.
+    step.expect(None if verdict.failed else SUCCESS)
     step.review = lambda own: own if own.is_error else SUCCESS
 
 
-def _count_thoughts_once(reply: Reply, usage: Any) -> None:
-    """ADK 1 leaves Gemini's thoughts out, and ADK 2 adds LiteLLM's to a count that already has them."""
+def _mend_usage(reply: Reply, usage: Any) -> None:
+    """ADK 1 leaves out thoughts and the cache. ADK 2 adds LiteLLM's thoughts to a count that has them."""
     if usage.total_token_count == (usage.prompt_token_count or 0) + (usage.candidates_token_count or 0):
         reply.attributes[attr.OUTPUT_TOKENS] = usage.candidates_token_count
     context.label_current_span(reply.attributes)

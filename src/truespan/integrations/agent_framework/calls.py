@@ -89,18 +89,15 @@ def call_starts(_: Any, _args: Any, kwargs: Any) -> StepScope | None:
         return None  # the model's provider runs it
     step = AGENT_FRAMEWORK.start(Kind.TOOL, call.name, None, {attr.CALL_ID: call.call_id}, beside=True)
     step.task = call.arguments
-    if (agent := getattr(tools.get(call.name), "_wrapped_agent", None)) is not None:
-        name = getattr(
-            agent, "workflow", agent
-        ).name  # a workflow has a span, and the agent around it has none
-        step.hands_to(
-            name if name and not re.fullmatch(DEFAULT_NAMES, name) else step.name, attr.RETURN_TO_CALLER
-        )
-    elif step.name.startswith(_HAND_OFF) and not getattr(tools.get(call.name), "parameters", dict)().get(
-        "properties"
-    ):
+    tool = tools.get(call.name)
+    if (agent := getattr(tool, "_wrapped_agent", None)) is not None:
+        # A workflow has a span, and the agent around it has none.
+        name = getattr(agent, "workflow", agent).name
+        has_name = name and not re.fullmatch(DEFAULT_NAMES, name)
+        step.hands_to(name if has_name else step.name, attr.RETURN_TO_CALLER)
+    elif step.name.startswith(_HAND_OFF) and (tool is None or not tool.parameters().get("properties")):
         step.hands_to(step.name.removeprefix(_HAND_OFF), attr.PASS_CONTROL)
-    return _Call(step, is_known=call.name in tools)
+    return _Call(step, is_known=tool is not None)
 
 
 def function_returned(result: Any, *_: Any) -> None:

@@ -22,6 +22,7 @@ PATCHES = agents.STRANDS.patches(
         Patch(_TRACER, "Tracer.end_model_invoke_span", before(calls.model_replied), (Kind.MODEL,)),
         # Hooks belong to one agent each, and there is no registry for all.
         Patch("strands.hooks.registry", "HookRegistry.invoke_callbacks_async", after(calls.hooks_ran)),
+        Patch("strands.bidi._telemetry", "end_session_span", before(agents.session_ends), ()),
         # Which limit was reached is only logged.
         Patch(_SWARM, "SwarmState.should_continue", after(teams.limits_checked), ()),
         Patch(_GRAPH, "GraphState.should_continue", after(teams.limits_checked), ()),

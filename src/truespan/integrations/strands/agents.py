@@ -46,8 +46,9 @@ class Invocation(Reader):
 
     def bind(self, step: Step, span: Any) -> None:
         self.step, self.span = step, span
-        if (node_id := self.outer and self.outer.node_of(self.source)) is None:
-            step.task = None if self.resumed else self.prompt  # a member's input is its team's state
+        node_id = None if self.outer is None else self.outer.node_of(self.source)
+        if node_id is None:  # a member's input is its team's state, and no task of its own
+            step.task = None if self.resumed else self.prompt
         elif step.name in (UNNAMED, "swarm", "graph"):
             step.name = node_id
         attributes, state, is_run = self.source.trace_attributes, self._state, step.kind is Kind.RUN
@@ -118,12 +119,20 @@ class AgentScope(Invocation):
         if stopped == INTERRUPTED:
             return self.paused(step, result.interrupts or (), self.calls.values())
         if stopped is not None and not stopped.is_error:
+            if (tool := step.owner()) is not None and tool.kind is Kind.TOOL:
+                tool.gave_up(stopped)  # a cancelled agent returns to it as any other does
             return stopped
         if stopped is not None:
             step.gave_up(stopped)
         has_answer = has_content or is_on_purpose or result.structured_output is not None
         step.result = has_answer or None
         return SUCCESS
+
+
+def session_ends(_: object, args: Any, kwargs: Any) -> None:
+    """A live session need not end with an answer."""
+    if (step := context.own_step(args[1])) is not None:
+        step.answered()
 
 
 def span_started(span: Any, *_: object) -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from ...conventions.dialects.strands import UNNAMED, verdict_of_stop
 from ...kit import (
+    INTERRUPTED,
     SUCCESS,
     Kind,
     Reply,
@@ -45,10 +47,14 @@ def tool_started(span: Any, _: object, args: Any, kwargs: Any) -> None:
 def tool_ends(_: object, args: Any, kwargs: Any) -> None:
     """Strands keeps a result in an event, where neither rows nor the `classify` hook would see it."""
     step, result = context.own_step(args[0]), args[1] if len(args) > 1 else None
-    if step is None or step.kind is not Kind.TOOL or result is None or step.reported is not None:
+    if step is None or step.kind is not Kind.TOOL or step.reported is not None:
         return
-    error = kwargs.get("error")
-    step.report(_verdict(step, result) if error is None else verdict_of_exception(error))
+    if (error := kwargs.get("error")) is not None:
+        step.report(verdict_of_exception(error))
+    elif result is not None:
+        step.report(_verdict(step, result))
+    elif sys.exc_info()[1] is None:  # with no result and no cancellation, it has paused
+        step.report(INTERRUPTED)
 
 
 def _verdict(step: Step, result: Any) -> Verdict:

@@ -18,11 +18,12 @@ class TeamScope(Invocation):
     def verdict_of(self, step: Step, result: Any) -> Verdict:
         if result.status.name == "INTERRUPTED":
             return self.paused(step, result.interrupts)
-        if result.status.name == "FAILED" and step.unanswered is None:
+        cause = _first_failure(result)
+        if (cause is not None or result.status.name == "FAILED") and step.unanswered is None:
             # A swarm's member that timed out, or that a hook refused, leaves no result.
             node = getattr(self.source.state, "current_node", None)
             stopped = f"{node.node_id if node else 'it'} was stopped before it finished"
-            step.gave_up(failure(_first_failure(result) or stopped))
+            step.gave_up(failure(stopped if cause is None else cause))
         return SUCCESS
 
 
@@ -36,6 +37,6 @@ def _first_failure(result: Any) -> object:
     for name, node in getattr(result, "results", {}).items():
         if isinstance(node.result, Exception):
             return node.result
-        if node.status.name == "FAILED":
+        if "FAILED" in (node.status.name, getattr(node.result, "status", node.status).name):
             return _first_failure(node.result) or f"{name} failed"
     return None
