@@ -118,7 +118,7 @@ def ended_copy(span: ReadableSpan, verdict: Verdict, time_ns: int) -> ReadableSp
 
 def _add_step_attributes(attributes: dict[str, Any], step: SpanStep, verdict: Verdict) -> None:
     """Add what the step knows and the span lacks. Content and tokens are never there twice."""
-    if step.writes is Writes.NEVER:
+    if step.borrowed.writes is Writes.NEVER:
         known = step.start_attributes
         ours = {key: known[key] for key in _PASSED_DOWN if key in known and key not in attributes}
         ours = step_attributes.cleaned(ours | step.end_attributes) if ours or step.end_attributes else ours

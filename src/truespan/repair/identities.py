@@ -67,7 +67,7 @@ def identify(step: TrackedStep, span: SpanRecord, identity: Identity, *, is_coun
         return
     take_identity(step, identity, kind, is_counted=is_counted)
     attributes, dialect = span.attributes, dialect_of(span.scope)
-    step.library_has_metrics = dialect.counts_tokens
+    step.borrow().library_has_metrics = dialect.counts_tokens
     if is_watched(span.scope):
         step.unseen = _INTEGRATION_OF[dialect.name].unseen
     for key in _DETAIL_OF.keys() & attributes.keys():
@@ -87,7 +87,7 @@ def identify(step: TrackedStep, span: SpanRecord, identity: Identity, *, is_coun
 def _kind(step: TrackedStep, span: SpanRecord, identity: Identity) -> Kind:
     kind = identity.kind
     if identity.role == CHAIN:
-        step.may_be_run = True
+        step.borrow().may_be_run = True
         if span.end_ns and (_is_graph(step, span) or _is_outermost(step)):
             kind = Kind.RUN
     if kind is not Kind.RUN or identity.is_ours:

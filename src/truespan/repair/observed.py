@@ -149,7 +149,7 @@ class ObservedSpan:
         step, own = self.step, None
         role = role_of(record.attributes, record.scope, record.name)
         identity = identity_of(record, role or Kind.PLUMBING)
-        ends_step = step.writes is Writes.NEVER and step.verdict is None
+        ends_step = step.borrowed.writes is Writes.NEVER and step.verdict is None
         if ends_step and not self.is_identified:
             identify(step, record, identity)
             if step.kind is Kind.DELEGATION:
@@ -158,31 +158,35 @@ class ObservedSpan:
             assume_answer(step)
         if step.verdict is None:
             own = step.reported or own_verdict(record, identity, parent, in_flight)
-            if ends_step and not step.is_shadowed:
+            if ends_step and not step.borrowed.is_shadowed:
                 own = rounds.ending(step, identity, failed_calls_in(record), own)
             if step.review is not None and (reviewed := _reviewing.call(step.review, own) or own) != own:
                 own = step.reported = reviewed
             own = self._own = ambient.as_the_reader_sees(own)
         if self.repeats is not None and self.repeats.kind is Kind.MODEL and has_usage(record.attributes):
-            self.repeats.has_tokens_beneath = True
+            self.repeats.borrow().has_tokens_beneath = True
         if self.repeats is not None and step.has_delegated and not self.repeats.attribute(attr.TARGET):
             self.repeats.has_delegated = True
             self.repeats.hands_to(step.attribute(attr.TARGET))
         if not ends_step or own is None:
             return None
-        if own.is_error and (wrapper := self._wrapper) is not None and wrapper.writes is Writes.NEVER:
+        if (
+            own.is_error
+            and (wrapper := self._wrapper) is not None
+            and wrapper.borrowed.writes is Writes.NEVER
+        ):
             wrapper.gave_up(own)
         return own
 
     def _waits_for_wrapper(self) -> bool:
         """An agent and its workflow are one step, so the agent's span waits to learn if that fails."""
         wrapper, verdict = self._wrapper, self.step.verdict
-        if wrapper is None or not (spans := wrapper.observed) or (verdict and verdict.failed):
+        if wrapper is None or not (spans := wrapper.borrowed.spans) or (verdict and verdict.failed):
             return False
         with _lock.held:
-            if wrapper.registry is not None and self not in wrapper.observed:
-                held = (each for each in wrapper.observed[1:] if each.is_held)
-                wrapper.observed = (spans[0], *held, self)
+            if wrapper.registry is not None and self not in wrapper.borrowed.spans:
+                held = (each for each in wrapper.borrowed.spans[1:] if each.is_held)
+                wrapper.borrow().spans = (spans[0], *held, self)
             return wrapper.registry is not None
 
     def _hold(self) -> None:

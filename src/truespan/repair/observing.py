@@ -61,13 +61,14 @@ def observe(
         claim = ambient.Claim(None)
     same_call = claim.step if claim is not None else _same_call(identity, parent)
     if same_call is not None and _has_metrics(record.scope):
-        same_call.library_has_metrics = True
+        same_call.borrow().library_has_metrics = True
     if same_call is not None and _waits_for_span(same_call, record.scope, claim is not None):
         if claim is not None:
             claim.span = span
         return _attach(ObservedSpan(span, outlet, same_call, identity))
     step = live.new_step(Kind.PLUMBING, record.name, same_call or parent, {}, record.start_ns)
-    step.writes, step.is_counted, step.grace_ns = Writes.NEVER, False, outlet.grace_ns
+    step.borrow().writes = Writes.NEVER
+    step.is_counted, step.grace_ns = False, outlet.grace_ns
     observed = ObservedSpan(span, outlet, step, identity)
     if claim is not None or same_call is not None:
         observed.repeats = same_call
@@ -75,10 +76,11 @@ def observe(
     if claim is None:
         identify(step, record, identity, is_counted=same_call is None)
     else:
-        step.is_shadowed = True
-        claim.plumbing, step.wraps_graph = step, is_shadowed and role is Kind.RUN
+        step.borrow().is_shadowed = True
+        claim.plumbing = step
+        step.borrow().wraps_graph = is_shadowed and role is Kind.RUN
     if step.is_counted and (owner := step.owner()) is not None:
-        for held in owner.observed[1:]:
+        for held in owner.borrowed.spans[1:]:
             held.release()  # the agent goes on, so its end will say nothing of that span
     _attach(observed)
     rounds.started(step, identity)
@@ -88,10 +90,10 @@ def observe(
 
 def _attach(observed: ObservedSpan) -> ObservedSpan:
     step = observed.step
-    for earlier in step.observed:  # a client that tries again makes a span for each request
+    for earlier in step.borrowed.spans:  # a client that tries again makes a span for each request
         earlier.release()
-    step.observed = (*step.observed[-1:], observed)
-    step.foreign = trace.NonRecordingSpan(observed.span_context)
+    step.borrow().spans = (*step.borrowed.spans[-1:], observed)
+    step.borrow().span = trace.NonRecordingSpan(observed.span_context)
     return observed
 
 
@@ -101,7 +103,7 @@ def _same_call(identity: Identity, parent: TrackedStep | None) -> TrackedStep | 
         parent = parent.owner()
     if parent is None or parent.verdict is not None:
         return None
-    span: Any = next(iter(parent.observed), None)
+    span: Any = next(iter(parent.borrowed.spans), None)
     outer = Identity(parent.kind, parent.name, attr.SCOPE) if span is None else span.identity
     is_embedding = outer.is_embedding or parent.attribute(attr.OPERATION) == attr.EMBEDDINGS
     name = outer.name if is_unnamed(outer) else parent.name
@@ -111,9 +113,11 @@ def _same_call(identity: Identity, parent: TrackedStep | None) -> TrackedStep | 
 
 def _waits_for_span(step: TrackedStep, scope: str, is_claimed: bool) -> bool:
     """A client that traces itself records no prompt, so only a client's instrumentation replaces our span."""
-    if step.writes in (Writes.ALWAYS, Writes.NEVER) or any(each.is_open for each in step.observed):
+    if step.borrowed.writes in (Writes.ALWAYS, Writes.NEVER) or any(
+        each.is_open for each in step.borrowed.spans
+    ):
         return False
-    if step.writes is Writes.IF_NONE_CAME and step.kind is Kind.MODEL and not is_claimed:
+    if step.borrowed.writes is Writes.IF_NONE_CAME and step.kind is Kind.MODEL and not is_claimed:
         return is_client_instrumentation(scope) or dialect_of(scope).name not in ("", anthropic.DIALECT.name)
     return True
 

@@ -83,7 +83,7 @@ def standing_for(step: TrackedStep | None, scope: str = "") -> Iterator[Claim]:
         yield made
     finally:
         restore(token)
-        if step is not None and step.kind is Kind.DELEGATION and not (step.span or step.foreign):
+        if step is not None and step.kind is Kind.DELEGATION and not (step.span or step.borrowed.span):
             for journal in list(JOURNALS):
                 journal.on_spanless(step)
 
@@ -130,7 +130,7 @@ def nearer(step: TrackedStep | None, other: TrackedStep | None) -> TrackedStep |
 def context_inside(step: TrackedStep, context: Context | None = None) -> Context:
     """The context for code that runs as part of a step."""
     values = {**(CONTEXT.get() if context is None else context), STEP: step}
-    if (span := step.span or step.stand_in) is not None:
+    if (span := step.span or step.borrowed.stand_in) is not None:
         values[SPAN] = span
     return Context(values)
 

@@ -36,7 +36,11 @@ def own_step(span: Any = None) -> TrackedStep | None:
     """The step that this span, or else the current one, stands for; never one that it is merely inside."""
     span = trace.get_current_span() if span is None else span
     step = ambient.step_of(span)
-    if step is None or step.foreign is None or step.foreign.get_span_context() != span.get_span_context():
+    if (
+        step is None
+        or step.borrowed.span is None
+        or step.borrowed.span.get_span_context() != span.get_span_context()
+    ):
         return None
     return step
 

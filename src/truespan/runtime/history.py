@@ -122,7 +122,7 @@ def _run_of(step: TrackedStep) -> TrackedStep | None:
     """The step that keeps this one's row: its run, or what may prove to be its run, or its outermost step."""
     run, chain, outermost = step.parent, None, None
     while run is not None and not (run.kind is Kind.RUN and run.is_counted):
-        if run.kind is Kind.PLUMBING and (run.may_be_run or (run.parent is None and chain is None)):
+        if run.kind is Kind.PLUMBING and (run.borrowed.may_be_run or (run.parent is None and chain is None)):
             chain = run
         run, outermost = run.parent, run
     return run or chain or outermost

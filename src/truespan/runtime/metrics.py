@@ -70,7 +70,7 @@ class Metrics(Listener):
         verdict, seconds, names = step.verdict, (step.end_ns - step.start_ns) / 1e9, _names(step)
         outcome = {attr.KIND: step.kind.value, attr.OUTCOME: verdict.outcome.value}
         record[f"{_STEP}.duration"](seconds, self._bounded(outcome | names))
-        if step.library_has_metrics or (prefix := _prefix_of(step)) is None:
+        if step.borrowed.library_has_metrics or (prefix := _prefix_of(step)) is None:
             return
         attributes = self._bounded(_operation(step) | names)
         # An agent has a provider where its model calls show no tokens, as in the Claude Agent SDK.

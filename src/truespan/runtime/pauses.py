@@ -28,7 +28,7 @@ _MAX_PAUSES = 10_000
 class Pause:
     def __init__(self, run: TrackedStep) -> None:
         rows = history.rows_of(run) if run.kind is Kind.RUN else []
-        span = run.span or run.foreign
+        span = run.span or run.borrowed.span
         self.links = () if span is None else (Link(span.get_span_context()),)
         self._counts = run.failed_steps, run.failed_delegations
         # Only what the notice depends on.

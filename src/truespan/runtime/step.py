@@ -63,14 +63,6 @@ class TrackedStep(SpanStep):
     reported: Verdict | None = None
     # For an observed step: called as its span ends, with the verdict that it would get.
     review: Callable[[Verdict], Verdict] | None = None
-    # For another library's chain: it may prove at its end to be the run.
-    may_be_run = False
-    # For another instrumentation's span around a graph, which that graph's step is about to adopt.
-    wraps_graph = False
-    # For another instrumentation's plumbing in a run that an integration follows: it is no parent of ours.
-    is_shadowed = False
-    # Whether the library whose span this is records the conventions' metrics itself.
-    library_has_metrics = False
     # For an agent: it does nothing but pass its work to one in another process.
     is_proxy = False
     # An open step that waits for a person has not hung.
@@ -173,7 +165,7 @@ class TrackedStep(SpanStep):
 
     def _conclude(self, verdict: Verdict) -> None:
         """An observed step ends with its span, which may know more than that the call returned."""
-        if self.writes is not Writes.NEVER:
+        if self.borrowed.writes is not Writes.NEVER:
             self.finish(verdict)
         elif verdict is SUCCESS:
             self.report(self.unanswered if self.kind is Kind.TOOL else None)
@@ -236,16 +228,23 @@ class TrackedStep(SpanStep):
 
     def adopt(self, plumbing: TrackedStep) -> None:
         """Take over another library's span that started before this step, and was plumbing until now."""
-        if self.span is None and plumbing.verdict is None and plumbing.foreign and not self.observed:
-            self.observed, self.foreign, plumbing.observed = plumbing.observed, plumbing.foreign, ()
-            for each in self.observed:
+        if (
+            self.span is None
+            and plumbing.verdict is None
+            and plumbing.borrowed.span
+            and not self.borrowed.spans
+        ):
+            self.borrow().spans = plumbing.borrowed.spans
+            self.borrow().span = plumbing.borrowed.span
+            plumbing.borrow().spans = ()
+            for each in self.borrowed.spans:
                 each.move_to(self)
-            plumbing.wraps_graph = False
+            plumbing.borrow().wraps_graph = False
             plumbing.finish(SUCCESS)
 
     def share_status_with(self, plumbing: TrackedStep) -> None:
-        plumbing.wraps_graph = False
-        for each in plumbing.observed:
+        plumbing.borrow().wraps_graph = False
+        for each in plumbing.borrowed.spans:
             each.repeat(self)
 
     def gave_up(self, verdict: Verdict) -> None:

@@ -89,7 +89,7 @@ class StillRunning(Listener):
         ancestors = []
         above = step.parent
         while above is not None:
-            if above.is_counted or above.may_be_run:
+            if above.is_counted or above.borrowed.may_be_run:
                 ancestors.append(above.name)
             above = above.parent
         details = {

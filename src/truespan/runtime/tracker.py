@@ -79,15 +79,21 @@ class Tracker:
         if context is None:
             context = ambient.CONTEXT.get()
         inside = ambient.current_step(context)
-        while inside is not None and inside.is_shadowed:
+        while inside is not None and inside.borrowed.is_shadowed:
             inside = inside.parent
         if inside is not parent:
             if parent is None or (inside is not None and inside.is_within(parent)):
                 parent = inside
             elif (anchor := parent.anchor()) is not None:
                 context = trace.set_span_in_context(anchor, context)
-        if parent is not None and parent.foreign and ambient.step_of(context.get(ambient.SPAN)) is not parent:
-            context = trace.set_span_in_context(parent.foreign, context)  # its library left it not current
+        if (
+            parent is not None
+            and parent.borrowed.span
+            and ambient.step_of(context.get(ambient.SPAN)) is not parent
+        ):
+            context = trace.set_span_in_context(
+                parent.borrowed.span, context
+            )  # its library left it not current
         step = self.new_step(kind or agent_kind(parent), name, parent, attributes or {}, time_ns)
         step.context = context
         if step.kind is Kind.MODEL and type(input) is str:
@@ -95,7 +101,7 @@ class Tracker:
         elif input is not None:
             step.input, step.task = captured(input), input
         if writes is not Writes.ALWAYS:
-            step.writes = writes
+            step.borrow().writes = writes
         if links:
             step.links = links
         if context.get(SUPPRESSED) or (parent is not None and not parent.listeners):
@@ -183,7 +189,7 @@ class Tracker:
         self, target: object, parent: TrackedStep, verdict: Verdict, time_ns: int | None = None
     ) -> None:
         """A delegation has its span also when its agent never started. `time_ns` is when it was asked for."""
-        if parent.kind is Kind.TOOL and parent.context is not None and not parent.observed:
+        if parent.kind is Kind.TOOL and parent.context is not None and not parent.borrowed.spans:
             self.writer.start_span(parent)  # its span would come at its end, too late to be a parent
         # An empty context, because whatever reveals the failure may run inside some other step.
         attributes = {attr.INFERRED: True}
@@ -259,7 +265,11 @@ def _note_evidence(step: TrackedStep) -> None:
 
 def agent_kind(parent: TrackedStep | None, *, under_chains: bool = False) -> Kind:
     """An agent is a delegation if it works inside another step. Another library's chain may yet prove one."""
-    while parent is not None and parent.kind is Kind.PLUMBING and not (under_chains and parent.may_be_run):
+    while (
+        parent is not None
+        and parent.kind is Kind.PLUMBING
+        and not (under_chains and parent.borrowed.may_be_run)
+    ):
         parent = parent.parent
     return Kind.RUN if parent is None else Kind.DELEGATION
 

@@ -54,9 +54,32 @@ class Observed(Protocol):
         """Stop holding an ended span back for a verdict."""
 
 
+class Borrowed:
+    """All that a step knows of other libraries' spans. Change it only through `SpanStep.borrow`."""
+
+    writes = Writes.ALWAYS
+    # The spans that stand for the step, and the context of the latest.
+    spans: tuple[Observed, ...] = ()
+    span: Span | None = None
+    # While our span waits for the step's end: the span of ours that is current in its place.
+    stand_in: Span | None = None
+    # Whether a span of the model's client, beneath ours, has this call's tokens.
+    has_tokens_beneath = False
+    # Whether that library records the conventions' metrics itself.
+    library_has_metrics = False
+    # For a chain: it is the run if it proves to be outermost and to hold work.
+    may_be_run = False
+    # For plumbing in a run that an integration follows: it is no parent of our steps.
+    is_shadowed = False
+    # For such plumbing around a graph, which that graph's step is about to adopt.
+    wraps_graph = False
+
+
+_NOTHING_BORROWED = Borrowed()
+
+
 class SpanStep(Step):
     parent: SpanStep | None
-    writes = Writes.ALWAYS
     # The agent that makes this call, or that this agent works for.
     caller: str | None = None
     links: tuple[Link, ...] = ()
@@ -64,19 +87,19 @@ class SpanStep(Step):
     span: Span | None = None
     # Until our span starts: the context to start it in.
     context: Context | None = None
-    # While our span waits for the step's end: the span of ours that is current in its place.
-    stand_in: Span | None = None
-    observed: tuple[Observed, ...] = ()
-    # The context of the first of `observed`.
-    foreign: Span | None = None
-    # Whether a span of the model's client, beneath ours, has this call's tokens.
-    has_tokens_beneath = False
+    borrowed = _NOTHING_BORROWED
+
+    def borrow(self) -> Borrowed:
+        """`borrowed`, to be changed. Until the first call, the step shares one with all others."""
+        if self.borrowed is _NOTHING_BORROWED:
+            self.borrowed = Borrowed()
+        return self.borrowed
 
     def anchor(self) -> Span | None:
         """The span that this step's children go under."""
         step: SpanStep | None = self
         while step is not None:
-            if (span := step.span or step.foreign or step.stand_in) is not None:
+            if (span := step.span or step.borrowed.span or step.borrowed.stand_in) is not None:
                 return span
             step = step.parent
         return None

@@ -37,13 +37,14 @@ def name_and_attributes(step: SpanStep) -> tuple[str, dict[str, Any]]:
 
 def _drop_spans(step: SpanStep) -> None:
     """Another execution of a durable workflow exports a step that this one only replayed."""
-    for each in step.observed:
+    for each in step.borrowed.spans:
         each.drop()
     if (node := getattr(step.span, TAG, None)) is not None:
         node.drop()
     if step.span is not None:
         step.span = NonRecordingSpan(step.span.get_span_context())
-    step.observed, step.context, step.stand_in = (), None, None
+    step.borrow().spans = ()
+    step.context = step.borrow().stand_in = None
 
 
 class SpanWriter:
@@ -56,16 +57,16 @@ class SpanWriter:
         self.tracer = trace.get_tracer(attr.SCOPE, __version__, provider)
 
     def started(self, step: Any) -> None:
-        if step.kind is Kind.MODEL and step.writes is Writes.ALWAYS and any_client_is_instrumented():
-            step.writes = Writes.IF_NONE_CAME
-        if step.writes is Writes.ALWAYS:
+        if step.kind is Kind.MODEL and step.borrowed.writes is Writes.ALWAYS and any_client_is_instrumented():
+            step.borrow().writes = Writes.IF_NONE_CAME
+        if step.borrowed.writes is Writes.ALWAYS:
             self.start_span(step)
         elif (
             step.context is not None
             and step.parent is not None
-            and (step.parent.span or step.parent.stand_in)
+            and (step.parent.span or step.parent.borrowed.stand_in)
         ):
-            step.stand_in = trace.get_current_span(step.context)
+            step.borrow().stand_in = trace.get_current_span(step.context)
 
     def start_span(self, step: SpanStep) -> None:
         context, step.context = step.context, None
@@ -92,7 +93,7 @@ class SpanWriter:
         if step.is_replayed:
             return _drop_spans(step)
         verdict: Verdict = step.verdict
-        if step.writes is not Writes.ALWAYS:
+        if step.borrowed.writes is not Writes.ALWAYS:
             self._settle_observed(step, verdict)
         span = step.span
         if span is None or not span.is_recording():
@@ -101,7 +102,7 @@ class SpanWriter:
         attributes: dict[str, Any] = {}
         try:
             attributes = result_attributes(step)
-            if step.has_tokens_beneath:
+            if step.borrowed.has_tokens_beneath:
                 attributes = without_tokens(attributes)
             if step.kind in AGENTS:
                 attributes.update(count_attributes(step.failed_steps, step.failed_delegations))
@@ -112,15 +113,16 @@ class SpanWriter:
                 guard.foreign_error("a span processor or exporter", error)
 
     def _settle_observed(self, step: SpanStep, verdict: Verdict) -> None:
-        observed, step.observed = step.observed, ()
+        observed = step.borrowed.spans
+        step.borrow().spans = ()
         shown = [each.step_ended(step) for each in reversed(observed)]  # inner spans first
         if step.span is None and step.context is not None:
-            is_missing = step.writes is Writes.IF_NONE_CAME and not observed
+            is_missing = step.borrowed.writes is Writes.IF_NONE_CAME and not observed
             if is_missing or (verdict.failed and not any(shown)):
-                if step.parent is not None and step.parent.foreign is not None:
-                    step.context = trace.set_span_in_context(step.parent.foreign, step.context)
+                if step.parent is not None and step.parent.borrowed.span is not None:
+                    step.context = trace.set_span_in_context(step.parent.borrowed.span, step.context)
                 self.start_span(step)
-        step.context = step.stand_in = None
+        step.context = step.borrow().stand_in = None
 
     def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
         if step.span is None:

@@ -222,7 +222,7 @@ class Journal(SpanProcessor):
         """The steps above this one whose spans are open, nearest first, with the ids of those spans."""
         while step.parent is not None:
             step = step.parent
-            for span in (step.span, step.foreign):
+            for span in (step.span, step.borrowed.span):
                 if span is not None and (key := span.get_span_context().span_id) in self._open:
                     yield step, key
 

@@ -84,7 +84,7 @@ def _explain_plumbing(event: str, args: Any, run_id: Any) -> None:
 @_guard
 def _adopt_earlier_spans(run: RunRecord) -> None:
     """An outermost chain gets its step late. Traceloop starts a graph's span before any callback."""
-    if run.is_graph and run.step is not None and (outer := context.step_of()) and outer.wraps_graph:
+    if run.is_graph and run.step is not None and (outer := context.step_of()) and outer.borrowed.wraps_graph:
         # Only at the top is that span the parent of the others.
         (run.step.adopt if run.parent is None else run.step.share_status_with)(outer)
     above = run.parent

@@ -135,7 +135,7 @@ class ModelCall(Call):
             and (outer := self.step.owner())
             and outer.kind is Kind.MODEL
         ):
-            outer.has_tokens_beneath = True  # a model that wraps another returns the same reply
+            outer.borrow().has_tokens_beneath = True  # a model that wraps another returns the same reply
         self._note_failed_provider_tools()
         self.step.replied(reply)
 

@@ -46,7 +46,7 @@ def starting(function: Callable[..., Any], _: object, args: Any, kwargs: Any) ->
 def ending(_: object, args: Any, _kwargs: object) -> None:
     """The SDK ends its span just before the call returns, and not every pipeline can hold a span back."""
     call, step = current.get(), _step_for(args[0])
-    if call is not None and step is not None and step.observed and step.verdict is None:
+    if call is not None and step is not None and step.borrowed.spans and step.verdict is None:
         error = sys.exc_info()[1]
         verdict = call.predicted_verdict(
             field(args[0], "span_data"), None if error is call.in_flight else error

@@ -95,7 +95,7 @@ class Run(SdkCall):
         if span_data.type == "agent":
             return self.agent if span_data.name == self._acting_name else None
         # The starting agent's span ends at a hand-off, so the run needs a span that lasts.
-        if span_data.type == "task" and self._hands_off and not self.step.observed:
+        if span_data.type == "task" and self._hands_off and not self.step.borrowed.spans:
             self._lasting = "task"
         return self.step if span_data.type == self._lasting else None
 
