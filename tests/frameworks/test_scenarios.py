@@ -1,5 +1,7 @@
 """Every framework's scenarios, on the real package with a scripted model."""
 
+from pathlib import Path
+
 import pytest
 
 from .harness import FRAMEWORKS, played
@@ -9,7 +11,9 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(1800)]
 
 
 def in_one_worker(name, *values):
-    return pytest.param(name, *values, marks=pytest.mark.xdist_group(name))
+    """The worker of the file that has this framework's other tests, since those read the same plays."""
+    files = (path.stem for path in Path(__file__).parent.glob(f"test_*{name.rstrip('1')}*.py"))
+    return pytest.param(name, *values, marks=pytest.mark.xdist_group(next(files, name)))
 
 
 @pytest.mark.parametrize(
