@@ -19,7 +19,7 @@ from .calls import LLAMA, Call, open_calls
 _claims: dict[str, contextlib.ExitStack] = {}
 
 
-class First(NullSpanHandler):  # type: ignore[misc]
+class First(NullSpanHandler):
     @LLAMA.guard
     def span_enter(self, id_: str, **span: Any) -> None:
         if not LLAMA.is_tracing():
@@ -45,7 +45,7 @@ class First(NullSpanHandler):  # type: ignore[misc]
     span_drop = span_exit
 
 
-class Last(NullSpanHandler):  # type: ignore[misc]
+class Last(NullSpanHandler):
     """Does nothing once another handler has been added after it."""
 
     @LLAMA.guard
@@ -61,7 +61,7 @@ class Last(NullSpanHandler):  # type: ignore[misc]
     span_drop = span_exit
 
 
-class Events(NullEventHandler):  # type: ignore[misc]
+class Events(NullEventHandler):
     @LLAMA.guard
     def handle(self, event: Any, **_: Any) -> None:
         if (call := open_calls.get(event.span_id)) is not None:
