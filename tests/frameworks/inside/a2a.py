@@ -203,6 +203,16 @@ def test_a_remembered_task_does_not_keep_its_turn(mode):
     assert rows() is None
 
 
+def test_the_server_is_traced_if_reports_are_asked_for_before_the_sdk_is_imported():
+    source = """
+import truespan.a2a
+truespan.a2a.send_reports()
+from a2a.server.request_handlers import DefaultRequestHandler
+print(hasattr(DefaultRequestHandler._setup_active_task, "__wrapped__"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", source]) == b"True\n"
+
+
 def test_the_older_tracing_stays_on_for_who_asks_for_it():
     source = (
         "import truespan; truespan.instrument(); import a2a.utils.telemetry as t; print(t.trace.__name__)"

@@ -5,7 +5,6 @@ import importlib
 import pytest
 from openinference.instrumentation.crewai import CrewAIInstrumentor
 
-from truespan.integrations.crewai import PATCHES
 from truespan.runtime import ambient
 
 from ..plays import crewai as plays  # it turns CrewAI's telemetry off, so CrewAI's names come from it
@@ -35,6 +34,8 @@ def ask(url, request):
 
 
 def test_every_patch_finds_its_target(traced):
+    from truespan.integrations.crewai import PATCHES  # it looks at CrewAI, which has to be loaded
+
     traced()
 
     for patch in PATCHES.patches:

@@ -32,7 +32,7 @@ _VERSION_1 = [
     *openai_agents.PATCHES,
 ]
 _VERSION_0 = [Patch(_CLIENT, "BaseClient.send_message", before(sdk_client.sent_unseen), hides=())]
-PATCHES = A2A.patches(_VERSION_1 if module_exists(_HANDLER) else _VERSION_0)
+PATCHES = A2A.patches([])
 
 _is_installed = False
 
@@ -56,6 +56,8 @@ class _NoTracing:
 def install() -> None:
     global _is_installed
     _is_installed = True
+    # Not at import: `truespan.a2a` imports this package, perhaps before a2a-sdk is loaded.
+    PATCHES.patches = _VERSION_1 if module_exists(_HANDLER) else _VERSION_0
     PATCHES.apply()
     wrapt.register_post_import_hook(_silence_older_tracing, _OLDER_TRACING)
 
