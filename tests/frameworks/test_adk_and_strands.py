@@ -2,6 +2,7 @@
 
 import pytest
 
+from truespan import Turn
 from truespan.analysis.audit import audit
 from truespan.analysis.findings import Doubt, Finding
 
@@ -84,10 +85,15 @@ def test_a_stream_that_is_abandoned_as_its_loop_stops_closes_quietly():
 
 
 @both
-def test_audit_finds_nothing_in_spans_that_truespan_amended(name):
-    found = {title for title, play in played(name, "configure").items() if audit(play.spans).found_something}
+def test_audit_finds_only_unknown_delegations_in_spans_that_truespan_amended(name):
+    for title, play in played(name, "configure").items():
+        groups = audit(play.spans).groups
+        found = {finding for finding in Finding if groups[finding]}
+        has_no_answer = any(
+            row.kind == "delegation" and row.outcome == "unknown" for row in Turn.from_json(play.turn).steps
+        )
 
-    assert not found
+        assert found == ({Finding.DELEGATIONS_WITH_NO_OUTCOME} if has_no_answer else set()), title
 
 
 @both

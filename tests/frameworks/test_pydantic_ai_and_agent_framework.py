@@ -107,6 +107,7 @@ FINDINGS = {
     "agent_framework": {
         "model_blocked": {FAILURES: {"scripted", "lead"}},
         "sub_agent_blocked": _BLOCKED,
+        **{f"tool_returns_failure:{mode}": {FAILURES: {"lookup"}} for mode in ("text", "dict", "content")},
         "budget_exhausted": {FAILURES: {"lead"}},
         "sub_agent_out_of_budget": {FAILURES: {"researcher"}},
         "lead_repeats_the_limits_sentence": {FAILURES: {"researcher"}},
@@ -126,7 +127,7 @@ def test_audit_finds_what_the_frameworks_own_spans_show_and_no_more(name):
     plays = played(name, "alone")
 
     assert {title: wrong_statuses(play) for title, play in plays.items()} == {
-        title: FINDINGS[name].get(title.partition(":")[0], {}) for title in plays
+        title: FINDINGS[name].get(title) or FINDINGS[name].get(title.partition(":")[0], {}) for title in plays
     }
 
 
