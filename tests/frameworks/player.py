@@ -150,16 +150,18 @@ def play(function, mode):
 
 
 def metered_tokens(reader):
-    data = reader.get_metrics_data()
-    return sum(
-        point.sum if metric.name == "gen_ai.client.token.usage" else point.value
-        for resource in (data.resource_metrics if data else ())
-        for scope in resource.scope_metrics
-        for metric in scope.metrics
-        if metric.name in ("gen_ai.client.token.usage", "gen_ai.client.inference.usage.input_tokens")
-        for point in metric.data.data_points
-        if point.attributes.get("gen_ai.token.type", "input") == "input"
+    """A framework may record its tokens under the conventions' old name, the new one, or both."""
+    data, totals = reader.get_metrics_data(), [0, 0]
+    scopes = (
+        scope for resource in (data.resource_metrics if data else ()) for scope in resource.scope_metrics
     )
+    for metric in (metric for scope in scopes for metric in scope.metrics):
+        points = metric.data.data_points
+        if metric.name == "gen_ai.client.token.usage":
+            totals[0] += sum(each.sum for each in points if each.attributes["gen_ai.token.type"] == "input")
+        elif metric.name == "gen_ai.client.inference.usage.input_tokens":
+            totals[1] += sum(each.value for each in points)
+    return max(totals)
 
 
 def main(framework, set_up_name, directory, *plays):
