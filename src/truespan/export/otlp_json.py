@@ -11,6 +11,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
+from ..conventions.span_record import attributes_copied
 from ..core.text import printable
 
 Json = dict[str, Any]
@@ -60,7 +61,7 @@ def _span(span: ReadableSpan) -> Json:
         kind=span.kind.value + 1,  # OTLP counts from "unspecified"
         startTimeUnixNano=str(span.start_time or 0),
         endTimeUnixNano=str(span.end_time or 0),
-        attributes=_attributes(span.attributes),
+        attributes=_attributes(attributes_copied(span)),
         droppedAttributesCount=span.dropped_attributes,
         events=[
             _present(
@@ -89,7 +90,10 @@ def _present(**fields: Any) -> Json:
 
 
 def _attributes(attributes: Mapping[str, Any] | None) -> list[Json]:
-    return [{"key": key, "value": _value(value)} for key, value in (attributes or {}).items()]
+    return [
+        {"key": key, "value": {"stringValue": value} if type(value) is str else _value(value)}
+        for key, value in (attributes or {}).items()
+    ]
 
 
 def _value(value: object) -> Json:
