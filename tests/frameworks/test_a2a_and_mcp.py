@@ -178,7 +178,7 @@ import truespan
 truespan.instrument()
 import {imports}
 from truespan.integrations.{module} import PATCHES
-print(len(PATCHES.patches) - len(PATCHES._applied))
+print(sum(each.module.startswith("{module}.") and each not in PATCHES._applied for each in PATCHES.patches))
 truespan.uninstrument()
 print(len(PATCHES._applied))
 """
