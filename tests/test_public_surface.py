@@ -98,8 +98,10 @@ def test_the_public_surface_is_as_pinned():
 def test_every_attribute_option_and_flag_is_documented():
     docs = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
     long_flags = {line.split()[-1] for line in flags()}
+    prefixes = tuple(re.findall(r"`(gen_ai\.\w+\.)\*`", docs))
+    names = (*attributes(), *Options.__annotations__, *long_flags)
 
-    assert [each for each in (*attributes(), *Options.__annotations__, *long_flags) if each not in docs] == []
+    assert [each for each in names if each not in docs and not each.startswith(prefixes)] == []
 
 
 def test_a_trace_file_from_the_first_release_opens_whole():
@@ -117,7 +119,7 @@ def test_a_trace_file_from_the_first_release_opens_whole():
 
 def test_each_link_in_the_docs_leads_somewhere():
     broken = []
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -175,7 +175,7 @@ UNSEEN = """
 import langchain_core.tools.base
 from langchain_core.runnables import RunnableLambda
 
-del langchain_core.tools.base.BaseTool.run
+del langchain_core.tools.base._handle_tool_error
 
 def test_runs_the_framework():
     RunnableLambda(str).invoke(1)
@@ -190,4 +190,4 @@ def test_the_flag_fails_a_test_that_runs_a_framework_which_cannot_be_seen(tmp_pa
 
     assert results["test_runs_no_framework"] is None
     assert "truespan cannot see" in results["test_runs_the_framework"]
-    assert "it has no BaseTool.run" in results["test_runs_the_framework"]
+    assert "it has no _handle_tool_error" in results["test_runs_the_framework"]
