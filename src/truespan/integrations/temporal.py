@@ -56,7 +56,8 @@ def _next_id(bits: int) -> int | None:
 def _start_span(function: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
     """A span that starts in a replay gets the id and, from the history, the time that it first had."""
     with TEMPORAL.guard:
-        if workflow.in_workflow() and tracer._instrumentation_scope.name in _SCOPES:
+        # Without `instrument()` nothing drops a framework's replayed spans, so they must not share an id.
+        if TEMPORAL.traces_all and workflow.in_workflow() and tracer._instrumentation_scope.name in _SCOPES:
             # Temporal's own tracer provider has such a generator.
             if type(tracer.id_generator).__name__ not in ("_WorkflowIds", "TemporalIdGenerator"):
                 tracer.id_generator = _WorkflowIds(tracer.id_generator)

@@ -42,6 +42,8 @@ async def _connect(plugin):
 
 async def execute(mode, workflow, plugin, **options):
     """The workflow returns its answer and its turn's report. With no cache, each of its tasks is a replay."""
+    with truespan.watch():  # with no set-up, this loads the integrations, which the sandbox could not
+        pass
     name, client = uuid.uuid4().hex, await _connect(plugin)
     sandbox = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("tests"))
     cache = 0 if mode == "evicted" else 10
