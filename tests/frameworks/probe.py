@@ -34,7 +34,7 @@ def main(name):
 
     async def secrets(**options):
         def lookup():
-            return f"the password is {SECRET}"
+            return f"the word is {SECRET}"
 
         def send():
             raise ConnectionError("cannot sign in as jo@example.com")

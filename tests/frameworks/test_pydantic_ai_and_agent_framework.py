@@ -46,7 +46,7 @@ def test_a_failure_has_its_reason_and_no_content_goes_out_by_default(name):
 def test_content_and_reasons_are_redacted(name):
     text = json.dumps(probed(name)["redacted"])
 
-    assert "the password is ***" in text and "cannot sign in as ***" in text
+    assert "the word is ***" in text and "cannot sign in as ***" in text
     assert SECRET not in text and "jo@example.com" not in text
 
 
@@ -71,7 +71,7 @@ def test_no_hook_outlasts_uninstrument(name):
 def test_its_content_follows_capture_content(name):
     (lookup,) = named(probed(name)["captured"], "execute_tool lookup")
 
-    assert lookup["attributes"]["gen_ai.tool.call.result"] == f"the password is {SECRET}"
+    assert lookup["attributes"]["gen_ai.tool.call.result"] == f"the word is {SECRET}"
 
 
 @pydantic_ai
@@ -99,6 +99,9 @@ FAILURES, PAUSES = "failures_shown_as_healthy", "pauses_shown_as_errors"
 _BLOCKED = {FAILURES: {"scripted", "researcher"}}
 FINDINGS = {
     "pydantic_ai": {
+        "reply_flagged": {FAILURES: {"scripted"}},
+        "reply_failed": {FAILURES: {"ask", "researcher", "scripted"}},
+        "tool_returns_its_failure_as_text": {FAILURES: {"lookup"}},
         "model_blocked": {FAILURES: {"scripted"}},
         "sub_agent_blocked": _BLOCKED,
         "mcp_result_passed_on": {FAILURES: {"lookup"}},
