@@ -887,8 +887,10 @@ async def talks(root, mode):
 
 
 @scenario("close", "leave", "close_and_leave", steps={LOOKUP: error(NOT_FOUND)})
-def live_session_closed(mode):
-    return talks(agent("lead", calls("lookup"), says(), tools=[lookup_that({"error": NOT_FOUND})]), mode)
+async def live_session_closed(mode):
+    lead = agent("lead", calls("lookup"), says(), tools=[lookup_that({"error": NOT_FOUND})])
+    with contextlib.suppress(ConnectionClosedOK):  # older versions raise the orderly close
+        await talks(lead, mode)
 
 
 @scenario(expect=Expected({LEAD: NOT_FAILED, LOOKUP: [OK, error(DOWN)]}))
