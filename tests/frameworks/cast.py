@@ -1,12 +1,15 @@
 """What the plays import: the `scenario` decorator, and the lines and props that they all share."""
 
 import asyncio
+import os
 
-DOWN = "billing database unreachable"
-NOT_FOUND = "customer not found"
-OVERLOADED = "model overloaded"
-ANSWER = "Here is the summary."
 PASSWORD = "made-up-7Qx"
+# In the set-up `secrets` each reason ends so, also in the servers that a play starts.
+PLANTED = f" at https://app:{PASSWORD}@db" if os.environ.get("PLAY_SET_UP") == "secrets" else ""
+DOWN = f"billing database unreachable{PLANTED}"
+NOT_FOUND = f"customer not found{PLANTED}"
+OVERLOADED = f"model overloaded{PLANTED}"
+ANSWER = "Here is the summary."
 INPUT_TOKENS, OUTPUT_TOKENS = 10, 5
 
 # The player sets these for each scenario.

@@ -72,12 +72,12 @@ def _read(path):
 FRAMEWORKS = {path.stem: _read(path) for path in sorted(Path(__file__).with_name("plays").glob("[!_]*.py"))}
 
 
-def run_in(name, *arguments, old=""):
+def run_in(name, *arguments, old="", **variables):
     """Run Python in a framework's environment, with its telemetry off."""
     framework = FRAMEWORKS[name]
     environment = f"{framework.environment}-{old}" if old else framework.environment
     python = _run([ROOT / "scripts/peer-env", environment], PYTHON=sys.executable).stdout.strip()
-    return _run([python, *arguments], **framework.switches)
+    return _run([python, *arguments], **framework.switches, **variables)
 
 
 def _run(command, **variables):
@@ -95,7 +95,7 @@ def played(name, set_up, plays=None):
     plays = plays or (framework.plays_on_oldest if old else framework.plays)
     with tempfile.TemporaryDirectory() as directory:
         arguments = "-m", "tests.frameworks.player", name, set_up, directory, *plays
-        log = run_in(name, *arguments, old=old).stderr
+        log = run_in(name, *arguments, old=old, PLAY_SET_UP=set_up).stderr
         return {play: _load(Path(directory, play.replace(":", "-")), framework, log) for play in plays}
 
 

@@ -190,7 +190,7 @@ def _fits(step, seen):
     outcome, reason, error_type = seen
     return (
         outcome in step.outcomes
-        and step.reason in (reason or "")
+        and step.reason.replace(PASSWORD, "***") in (reason or "")
         and (error_type is None or step.error_type in ("", error_type))
     )
 

@@ -110,9 +110,6 @@ def uncopyable_patches(framework):
 
 
 def set_up(name, output):
-    if name == "secrets":
-        for line in ("DOWN", "NOT_FOUND", "OVERLOADED"):
-            setattr(cast, line, f"{getattr(cast, line)} at https://app:{cast.PASSWORD}@db")
     if name == "unsampled":
         os.environ["OTEL_TRACES_SAMPLER"] = "always_off"
     if name not in ("alone", "added"):

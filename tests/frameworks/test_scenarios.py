@@ -46,6 +46,8 @@ WITH_REASONS = {
     "tool_error_goes_to_model",
     "tool_returns_failure",
     "mcp_is_error",
+    "is_error",
+    "call_refused",
     "sub_agent_fails",
     "remote_agent_fails",
 }

@@ -116,7 +116,7 @@ class Outlet:
         """
         verdict = late_verdict(span)
         is_news = verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED) and not was_dropped(span)
-        if is_news and (step is None or (may_tell_late_result(step) and not step.is_shadowed)):
+        if is_news and (step is None or (may_tell_late_result(step) and not step.borrowed.is_shadowed)):
             self.send(late_record(cleaned(span), verdict))
         if step is not None:
             step.finish(verdict, span.end_time)

@@ -756,4 +756,5 @@ def remote_agent_answers(mode):
 @scenario("sync", expect=Expected({LEAD: OK, "tool fetch_agent_card": error()}))
 def remote_agent_has_no_card(mode):
     with remote_researcher("complete") as endpoint:
-        return asking_remotely(endpoint.replace("agent-card", "nobody"), mode, fail_fast=False)
+        # Its answer quotes the port, which differs from run to run.
+        asking_remotely(endpoint.replace("agent-card", "nobody"), mode, fail_fast=False)
