@@ -12,12 +12,12 @@ from tests.frameworks.harness import FRAMEWORKS, run_in
 from tests.support.receiver import Receiver
 
 from .. import scale
-from . import deaths, frameworks, on_top, report, timing
+from . import deaths, frameworks, mock_model, on_top, report, timing
 from .contenders import PEERS, WITH_TRUESPAN
 from .workers import ROOT, Worker
 
 # Each case that is timed on LangGraph, and its part of `--seconds`.
-_CASES = {"served": 1, "tools": 1, "history": 0.3, "captured": 0.3}
+_CASES = {"client": 3, "served": 1, "light": 1, "tools": 1, "history": 0.3, "captured": 0.3}
 _PARTS = ("truth", *_CASES, "sizes", "on-top", "imports", "scale")
 _ALL_MODES = 6
 _MOST_JOBS = 4
@@ -125,7 +125,7 @@ def _is_the_peers_fault(name, scenario, langgraph):
 
 
 def _time_langgraph(options, contenders, sizes, receiver):
-    """Prints the cost, and returns the rows of its goals."""
+    """Prints the cost, and returns the rows of its ratios."""
     chosen, results = [case for case in _CASES if case in options.parts], {}
     if not chosen and not sizes:
         return []
@@ -135,16 +135,17 @@ def _time_langgraph(options, contenders, sizes, receiver):
         seconds = options.seconds / (3 if name in PEERS else 1)
         cases = ["set_up"] * bool(sizes) + [f"{case}:{seconds * _CASES[case]}" for case in chosen]
         receiver.requests.clear()
-        results[name] = Worker(name, receiver.endpoint).run("cost", name, *cases)
-        if "served" in chosen and not receiver.requests:
-            sys.exit(f"No span of the served run arrived from {name}.")
+        with mock_model.serving() as model:
+            results[name] = Worker(name, receiver.endpoint, model).run("cost", name, *cases)
+        if chosen and not receiver.requests:
+            sys.exit(f"No span of the timed runs arrived from {name}.")
     cases = {case: timing.added(results, case) for case in chosen}
     report.cost(contenders, cases, {name: each | results[name] for name, each in sizes.items()})
-    return list(report.cost_goals(cases))
+    return list(report.cost_ratios(cases))
 
 
 def _time_on_top(options, receiver):
-    """Prints the cost, and returns the rows of its goals."""
+    """Prints the cost, and returns the rows of its ratios."""
     results = {}
     for name in (name for name in on_top.RUNS if name in options.frameworks):
         _say(f"Timing {name}")
@@ -156,7 +157,7 @@ def _time_on_top(options, receiver):
             sys.exit(f"The spans of {name} did not all arrive.")
     if results:
         report.on_top(results)
-    return list(report.on_top_goals(results))
+    return list(report.on_top_ratios(results))
 
 
 def main():
@@ -166,17 +167,15 @@ def main():
     with Receiver() as receiver:
         growth, langgraph, others, sizes, imports = _untimed(options, contenders, receiver.endpoint)
         is_right = not langgraph or _report_truth(langgraph, others, options.verbose)
-        goals = _time_langgraph(options, contenders, sizes, receiver)
+        ratios = _time_langgraph(options, contenders, sizes, receiver)
         if "on-top" in options.parts:
-            goals += _time_on_top(options, receiver)
+            ratios += _time_on_top(options, receiver)
     if imports:
         imported = ", ".join(sorted(set().union(*imports.values())))
-        goals.append(
-            ["Frameworks that `import truespan` and `configure()` import", imported or "none", "none"]
-        )
+        ratios.append(["Frameworks that `import truespan` and `configure()` import", imported or "none"])
         is_right &= not imported
-    if goals:
-        report.table("truespan's ratios", ["", "Measured", "Goal"], goals)
+    if ratios:
+        report.table("truespan's ratios", ["", "Measured"], ratios)
     for rows, trees_are_right in growth.values():
         _say("Timing truespan at scale")
         report.table("truespan at scale", ["", "Measured", "Goal"], scale.timed_rows(options.quick) + rows)

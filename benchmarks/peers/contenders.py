@@ -35,11 +35,8 @@ def load(name):
             importlib.import_module(module)
 
 
-def set_up(name, exporter, *, capture, eager=False, **options):
-    """Returns the provider and the callbacks. An `eager` pipeline exports each span as it ends.
-
-    The `options` are for truespan, where it is added to a peer.
-    """
+def set_up(name, exporter, *, capture, eager=False):
+    """Returns the provider and the callbacks. An `eager` pipeline exports each span as it ends."""
     provider = TracerProvider()
     trace.set_tracer_provider(provider)
     if name == "langfuse":  # it brings its own processor
@@ -49,22 +46,22 @@ def set_up(name, exporter, *, capture, eager=False, **options):
         import truespan
 
         provider.add_span_processor(truespan.DelegationSpanProcessor(processor))
-        truespan.instrument(provider, **options)
+        truespan.instrument(provider)
     else:
         provider.add_span_processor(processor)
     return provider, _INSTRUMENTERS[name.removesuffix(WITH_TRUESPAN)](provider, capture)
 
 
-def set_up_to_receiver(name, *, capture=False, eager=False, **options):
-    """The same, over OTLP to the benchmark's receiver. truespan uses `configure()`, with the `options`."""
+def set_up_to_receiver(name, *, capture=False, eager=False):
+    """The same, over OTLP to the benchmark's receiver. truespan uses `configure()`."""
     endpoint = os.environ["BENCHMARK_ENDPOINT"]
     if name != "truespan":
         exporter = OTLPSpanExporter(f"{endpoint}/v1/traces")
-        return set_up(name, exporter, capture=capture, eager=eager, **options)
+        return set_up(name, exporter, capture=capture, eager=eager)
     import truespan
 
     os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = endpoint
-    return truespan.configure(capture_content=capture, **options), None
+    return truespan.configure(capture_content=capture), None
 
 
 def _bare(provider, capture):

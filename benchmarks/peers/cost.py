@@ -4,8 +4,10 @@ import asyncio
 import functools
 import gc
 import importlib
+import itertools
 import json
 import logging
+import os
 import statistics
 import sys
 import time
@@ -21,7 +23,7 @@ _HISTORY = 200
 
 
 class Sink(SpanExporter):
-    """Drops spans. Encoding them would add the same price a byte for everyone, so bytes are counted apart."""
+    """Counts spans and drops them."""
 
     def __init__(self, encode=False):
         self.spans = self.bytes = 0
@@ -38,30 +40,43 @@ def _set_up(name, capture, sink=None):
     return provider, {"callbacks": callbacks} if callbacks else None
 
 
-def _served(name):
+def _served(name, model=None, runs_in_an_export=None):
     provider, callbacks = contenders.set_up_to_receiver(name)
-    run, loop = workload.served_run({"callbacks": callbacks}), asyncio.new_event_loop()
-    return lambda: loop.run_until_complete(run()), provider.force_flush
+    served, loop = workload.served_run({"callbacks": callbacks}, model), asyncio.new_event_loop()
+    runs = itertools.count(1)
+
+    def run():
+        loop.run_until_complete(served())
+        if runs_in_an_export and next(runs) % runs_in_an_export == 0:
+            provider.force_flush()
+
+    return run, provider.force_flush
+
+
+def _real_client(name):
+    from langchain_openai import ChatOpenAI
+
+    url = os.environ["BENCHMARK_MODEL"]
+    return _served(name, ChatOpenAI(model="mock", base_url=url, api_key="none", stream_usage=True))
 
 
 def _tool_calls(name, capture=False, history=0):
     """Once sync and once async."""
-    provider, config = _set_up(name, capture, sink := Sink())
+    provider, callbacks = contenders.set_up_to_receiver(name, capture=capture)
+    config = {"callbacks": callbacks} if callbacks else None
     agent, loop, question = workload.agent(), asyncio.new_event_loop(), workload.question(history)
 
     def run():
         agent.invoke(question, config)
         loop.run_until_complete(agent.ainvoke(question, config))
 
-    def flush():
-        provider.force_flush()
-        assert name == "bare" or sink.spans, f"{name} traced nothing"
-
-    return run, flush
+    return run, provider.force_flush
 
 
 _CASES = {
+    "client": _real_client,
     "served": _served,
+    "light": functools.partial(_served, runs_in_an_export=3),
     "tools": _tool_calls,
     "history": functools.partial(_tool_calls, history=_HISTORY),
     "captured": functools.partial(_tool_calls, capture=True),

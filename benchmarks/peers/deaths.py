@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import tempfile
 
 from . import judge
 
@@ -19,16 +18,15 @@ def play(worker, receiver, quick):
     results = {}
     for scenario, (number, role) in list(_SCENARIOS.items())[-1 if quick else 0 :]:
         receiver.requests.clear()
-        with tempfile.TemporaryDirectory() as journal:
-            with worker.start("victim", worker.name, journal, role, stdout=subprocess.PIPE) as victim:
-                try:
-                    if not victim.stdout.readline():
-                        raise RuntimeError(f"the run under {worker.name} never reached its tool")
-                    victim.send_signal(number)
-                    victim.wait(60)
-                finally:
-                    victim.kill()
-            worker.run("victim", worker.name, journal, "successor")
+        with worker.start("victim", worker.name, role, stdout=subprocess.PIPE) as victim:
+            try:
+                if not victim.stdout.readline():
+                    raise RuntimeError(f"the run under {worker.name} never reached its tool")
+                victim.send_signal(number)
+                victim.wait(60)
+            finally:
+                victim.kill()
+        worker.run("victim", worker.name, "successor")
         faults = judge.faults(GROUP, _TREE, judge.spans_of(receiver.spans))
         results[scenario] = {"group": GROUP, "has_failure": True, "modes": {"invoke": faults}}
     return results

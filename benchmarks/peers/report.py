@@ -25,6 +25,11 @@ _FRAMEWORKS = {
     "mcp": ("MCP 2", "Its own"),
     "mcp1": ("MCP 1", "Traceloop"),
 }
+_SERVED_CASES = {
+    "client": "Served run through `ChatOpenAI`",
+    "served": "Served run, scripted model",
+    "light": "The same at light traffic",
+}
 _TOOL_CALL_CASES = {
     "tools": "10 tool calls",
     "history": "The same after 200 messages",
@@ -99,9 +104,10 @@ def faults(heading, by_name):
 def cost(names, cases, sizes):
     """`cases` has the CPU time of those that were run. `sizes` may be empty."""
     rows = []
-    if served := cases.get("served"):
-        title = f"Served run, CPU added to its {served.bare_milliseconds:.0f} ms"
-        rows.append([title, *(f"{share:.1%}" for share in served.shares.values())])
+    for case, title in _SERVED_CASES.items():
+        if served := cases.get(case):
+            title = f"{title}, CPU added to its {served.bare_milliseconds:.0f} ms"
+            rows.append([title, *(f"{share:.1%}" for share in served.shares.values())])
     for case, title in _TOOL_CALL_CASES.items():
         if added := cases.get(case):
             title = f"{title}, ms added to its {added.bare_milliseconds:.0f}"
@@ -111,19 +117,12 @@ def cost(names, cases, sizes):
     table("Cost on LangGraph", ["", *_titles(names)], rows)
 
 
-def cost_goals(cases):
-    if served := cases.get("served"):
-        yield ["Served run: added CPU", f"{served.shares['truespan'].mean:.1%}", "15% at most"]
-    if tools := cases.get("tools"):
-        shares = {name: share.mean for name, share in tools.shares.items()}
-        ours = shares["truespan"]
-        yield ["10 tool calls: added CPU to the floor's", f"{ours / shares['floor']:.2f}", "2 at most"]
+def cost_ratios(cases):
+    for case, title in (_SERVED_CASES | {"tools": _TOOL_CALL_CASES["tools"]}).items():
+        shares = {name: share.mean for name, share in cases[case].shares.items()} if case in cases else {}
         if lightest := min(shares.keys() & PEERS, key=shares.get, default=None):
-            title = f"10 tool calls: added CPU to the lightest peer's ({TITLES[lightest]})"
-            yield [title, f"{ours / shares[lightest]:.2f}", "under 0.5"]
-        if history := cases.get("history"):
-            ratio = history.milliseconds("truespan").mean / tools.milliseconds("truespan").mean
-            yield ["10 tool calls: added CPU after 200 messages, to that after none", f"{ratio:.2f}", "1"]
+            title = f"{title}: added CPU to the lightest peer's ({TITLES[lightest]})"
+            yield [title, f"{shares['truespan'] / shares[lightest]:.2f}"]
 
 
 def on_top(by_name):
@@ -139,7 +138,7 @@ def on_top(by_name):
     table("Cost on frameworks that trace themselves", header, rows)
 
 
-def on_top_goals(by_name):
+def on_top_ratios(by_name):
     for name, each in by_name.items():
         ratio = each.shares["truespan"].mean / each.shares["own"].mean
-        yield [f"{_framework(name)[0]}: added CPU to its own tracing's", f"{ratio:.2f}", "0.5 at most"]
+        yield [f"{_framework(name)[0]}: added CPU to its own tracing's", f"{ratio:.2f}"]

@@ -20,7 +20,7 @@ from .forking import in_fork
 
 def play(name, scenario, modes):
     exporter = InMemorySpanExporter()
-    provider, callbacks = contenders.set_up(name, exporter, capture=True)
+    provider, callbacks = contenders.set_up(name, exporter, capture=name != "truespan")
 
     def faults(mode):
         start = time.time_ns()

@@ -10,7 +10,7 @@ import time
 from .forking import Child
 
 _WARM_UP_RUNS = 3
-_RUNS = 10
+_RUNS = 12
 
 
 def repeated(seconds, measure, *arguments):

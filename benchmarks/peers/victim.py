@@ -16,14 +16,12 @@ def hang():
     time.sleep(600)
 
 
-def main(name, journal, role):
+def main(name, role):
     logging.disable()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if role == "handles-sigterm":
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    _, callbacks = contenders.set_up_to_receiver(
-        name, capture=True, eager=True, journal=journal, handle_sigterm=True
-    )
+    _, callbacks = contenders.set_up_to_receiver(name, capture=name != "truespan", eager=True)
     if role == "successor":
         return
     crawl = cast.sync_tool("crawl", hang)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -12,7 +13,7 @@ _NOT_INHERITED += ("PYTHONDONTWRITEBYTECODE",)  # or import time would include c
 
 
 class Worker:
-    def __init__(self, name, endpoint):
+    def __init__(self, name, endpoint, model=""):
         self.name = name
         self._python = subprocess.run(
             [
@@ -26,7 +27,9 @@ class Worker:
             check=True,
         ).stdout.strip()
         self._env = {key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)}
-        self._env["BENCHMARK_ENDPOINT"] = endpoint
+        # The default journal is kept in TMPDIR, where no other worker may find it.
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._env |= {"BENCHMARK_ENDPOINT": endpoint, "BENCHMARK_MODEL": model, "TMPDIR": self._scratch.name}
 
     def start(self, module, *arguments, **options):
         command = [self._python, "-m", f"{__package__}.{module}", *map(str, arguments)]

@@ -8,10 +8,9 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from tests.scenarios import cast
 
-_TOOL_CALLS = 10
-_SERVED_TOOL_CALLS = 4
-_TOKENS_BEFORE_A_CALL = 20
-_TOKENS_OF_THE_ANSWER = 200
+from .mock_model import TOKENS_BEFORE_A_CALL, TOKENS_OF_THE_ANSWER, TOOL_CALLS
+
+_PLAIN_TOOL_CALLS = 10
 _SENTENCE = "Sales in the north rose by three percent over the quarter. "
 
 
@@ -27,13 +26,13 @@ def _search():
 
 def agent():
     """Makes ten tool calls, one after another, and eleven model calls."""
-    return cast.agent("lead", [_search()], *[cast.call("search")] * _TOOL_CALLS, "Acme is fine.")
+    return cast.agent("lead", [_search()], *[cast.call("search")] * _PLAIN_TOOL_CALLS, "Acme is fine.")
 
 
 class StreamingModel(cast.ScriptedModel):
     async def _astream(self, messages, *args, **kwargs):
         reply = self._generate(messages).generations[0].message
-        for _ in range(_TOKENS_BEFORE_A_CALL if reply.tool_calls else _TOKENS_OF_THE_ANSWER):
+        for _ in range(TOKENS_BEFORE_A_CALL if reply.tool_calls else TOKENS_OF_THE_ANSWER):
             yield ChatGenerationChunk(message=AIMessageChunk("word ", id=reply.id))
         last = AIMessageChunk(
             "",
@@ -46,16 +45,16 @@ class StreamingModel(cast.ScriptedModel):
         yield ChatGenerationChunk(message=last)
 
 
-def served_run(config):
+def served_run(config, model=None):
     """A coroutine function that reads a run's 280 tokens, as a chat server does."""
-    script = [*[cast.call("search")] * _SERVED_TOOL_CALLS, "Acme is fine."]
-    lead = cast.agent_of(StreamingModel(script=script), [_search()])
+    script = [*[cast.call("search")] * TOOL_CALLS, "Acme is fine."]
+    lead = cast.agent_of(model or StreamingModel(script=script), [_search()])
 
     async def run():
         tokens = 0
         async for message, _ in lead.astream(question(), config, stream_mode="messages"):
             tokens += message.content == "word "
-        assert tokens == _SERVED_TOOL_CALLS * _TOKENS_BEFORE_A_CALL + _TOKENS_OF_THE_ANSWER
+        assert tokens == TOOL_CALLS * TOKENS_BEFORE_A_CALL + TOKENS_OF_THE_ANSWER
 
     return run
 
