@@ -143,10 +143,10 @@ def timed_rows(quick):
     for form, wrapping in (("wrapping", True), ("added beside", False)):
         # Processes differ more than their rounds do.
         share = figure([in_fork(processor_overhead, wrapping, rounds // 5) for _ in range(forks)])
-        rows.append([f"CPU that the processor adds to a plain span, {form}", f"{share:.1%}", "10% at most"])
+        rows.append([f"CPU that the processor adds to a plain span, {form}", f"{share:.1%}"])
     crowded, tenfold, others = in_fork(end_of_run, rounds)
-    rows.append([f"Ending a run among {others:,} open ones, to ending it alone", f"{crowded:.2f}", "1"])
-    rows.append(["Ending a run with 100 open tools, to one with 10", f"{tenfold:.1f}", "10 at most"])
+    rows.append([f"Ending a run among {others:,} open ones, to ending it alone", f"{crowded:.2f}"])
+    rows.append(["Ending a run with 100 open tools, to one with 10", f"{tenfold:.1f}"])
     return rows
 
 
@@ -156,10 +156,10 @@ def untimed_rows(quick):
     rows = []
     early, late = in_fork(memory, runs)
     span = f"after {runs // 5:,} and {runs:,} runs"
-    rows.append([f"Peak memory {span}, MB", f"{early[0]:.1f} and {late[0]:.1f}", "flat"])
-    rows.append([f"Live objects {span}", f"{early[1]:,} and {late[1]:,}", "flat"])
+    rows.append([f"Peak memory {span}, MB", f"{early[0]:.1f} and {late[0]:.1f}"])
+    rows.append([f"Live objects {span}", f"{early[1]:,} and {late[1]:,}"])
     right = {on: in_fork(right_trees, on == "threads", crowd_size) for on in ("tasks", "threads")}
-    rows += [[f"Right trees of {crowd_size:,} runs at once, on {on}", n, "all"] for on, n in right.items()]
+    rows += [[f"Right trees of {crowd_size:,} runs at once, on {on}", n] for on, n in right.items()]
     return rows, set(right.values()) == {crowd_size}
 
 

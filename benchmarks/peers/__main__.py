@@ -178,7 +178,7 @@ def main():
         report.table("truespan's ratios", ["", "Measured"], ratios)
     for rows, trees_are_right in growth.values():
         _say("Timing truespan at scale")
-        report.table("truespan at scale", ["", "Measured", "Goal"], scale.timed_rows(options.quick) + rows)
+        report.table("truespan at scale", ["", "Measured"], scale.timed_rows(options.quick) + rows)
         is_right &= trees_are_right
     return int(not is_right)
 
