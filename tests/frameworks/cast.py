@@ -4,8 +4,9 @@ import asyncio
 import os
 
 PASSWORD = "made-up-7Qx"
-# In the set-up `secrets` each reason ends so, also in the servers that a play starts.
-PLANTED = f" at https://app:{PASSWORD}@db" if os.environ.get("PLAY_SET_UP") == "secrets" else ""
+SECRET_URL = f" at https://app:{PASSWORD}@db"
+# In the set-up `secrets` each reason ends so, also in a play's servers if they inherit its variables.
+PLANTED = SECRET_URL if os.environ.get("PLAY_SET_UP") == "secrets" else ""
 DOWN = f"billing database unreachable{PLANTED}"
 NOT_FOUND = f"customer not found{PLANTED}"
 OVERLOADED = f"model overloaded{PLANTED}"

@@ -7,7 +7,7 @@ from truespan import Turn
 from truespan.conventions.dialects import role_of
 from truespan.conventions.evidence import step_name
 
-from .cast import ANSWER, PASSWORD
+from .cast import ANSWER, PASSWORD, SECRET_URL
 from .expected import MODEL, Expected
 
 FAILURES = ("error", "cancelled")
@@ -190,7 +190,7 @@ def _fits(step, seen):
     outcome, reason, error_type = seen
     return (
         outcome in step.outcomes
-        and step.reason.replace(PASSWORD, "***") in (reason or "")
+        and step.reason.replace(SECRET_URL, "") in (reason or "")
         and (error_type is None or step.error_type in ("", error_type))
     )
 
