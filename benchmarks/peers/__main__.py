@@ -8,7 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.frameworks.harness import FRAMEWORKS, run_in
+from tests.frameworks.harness import run_in
 from tests.support.receiver import Receiver
 
 from .. import scale
@@ -27,7 +27,7 @@ def _options():
     parser = argparse.ArgumentParser(prog="python dev.py bench", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="on LangGraph")
-    parser.add_argument("--frameworks", nargs="*", choices=FRAMEWORKS, help="besides LangGraph")
+    parser.add_argument("--frameworks", nargs="*", choices=report.FRAMEWORKS, help="besides LangGraph")
     parser.add_argument("--seconds", type=float, default=12, help="how long to time truespan in a case")
     parser.add_argument("--quick", action="store_true", help="a sample: shows that it works, and no more")
     parser.add_argument("--verbose", action="store_true", help="list the faults of the others too")
@@ -35,7 +35,7 @@ def _options():
     if options.peers is None:
         options.peers = ["otel-genai"] if options.quick else PEERS
     if options.frameworks is None:
-        options.frameworks = ["pydantic_ai"] if options.quick else list(FRAMEWORKS)
+        options.frameworks = ["pydantic_ai"] if options.quick else list(report.FRAMEWORKS)
     if options.quick:
         options.seconds = 0
     return options

@@ -55,13 +55,16 @@ def set_up(name, exporter, *, capture, eager=False):
 def set_up_to_receiver(name, *, capture=False, eager=False):
     """The same, over OTLP to the benchmark's receiver. truespan uses `configure()`."""
     endpoint = os.environ["BENCHMARK_ENDPOINT"]
-    if name != "truespan":
+    if not name.endswith("truespan"):
         exporter = OTLPSpanExporter(f"{endpoint}/v1/traces")
         return set_up(name, exporter, capture=capture, eager=eager)
     import truespan
 
     os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = endpoint
-    return truespan.configure(capture_content=capture), None
+    if name == "truespan":
+        return truespan.configure(capture_content=capture), None
+    provider = truespan.configure()
+    return provider, _INSTRUMENTERS[name.removesuffix(WITH_TRUESPAN)](provider, capture)
 
 
 def _bare(provider, capture):

@@ -13,7 +13,7 @@ _GROUPS = {
     "process_death": "Process death",
 }
 # Each framework's title, and the tracing that it has without truespan.
-_FRAMEWORKS = {
+FRAMEWORKS = {
     "openai_agents": ("OpenAI Agents SDK", "OpenInference"),
     "adk": ("Google ADK", "Its own"),
     "strands": ("Strands", "Its own"),
@@ -64,10 +64,6 @@ def _score(results, **wanted):
     return f"{sum(map(is_right, chosen))}/{len(chosen)}"
 
 
-def _framework(name):
-    return _FRAMEWORKS.get(name, (name, "The best that exists"))
-
-
 def truth(langgraph, frameworks):
     """`langgraph` has each contender's results, and `frameworks` each one's, alone and with truespan."""
 
@@ -78,8 +74,8 @@ def truth(langgraph, frameworks):
     peers = [name for name in PEERS if name in langgraph]
     rows = [["LangGraph", "None", "", _score(langgraph["truespan"]), "", ""]]
     rows += [row(("LangGraph", TITLES[n]), langgraph[n], langgraph[n + WITH_TRUESPAN]) for n in peers]
-    order = [name for name in {**_FRAMEWORKS, **frameworks} if name in frameworks]
-    rows += [row(_framework(name), *frameworks[name]) for name in order]
+    order = [name for name in FRAMEWORKS if name in frameworks]
+    rows += [row(FRAMEWORKS[name], *frameworks[name]) for name in order]
     header = ["Framework", "Existing tracing", "Alone", "With truespan"]
     table("Scenarios right", [*header, "Alone, where a step fails", "Alone, where none does"], rows)
 
@@ -128,7 +124,7 @@ def cost_ratios(cases):
 def on_top(by_name):
     rows = [
         [
-            _framework(name)[0],
+            FRAMEWORKS[name][0],
             f"{each.bare_milliseconds:.0f}",
             *(f"{each.milliseconds(n):.1f}" for n in each.shares),
         ]
@@ -141,4 +137,4 @@ def on_top(by_name):
 def on_top_ratios(by_name):
     for name, each in by_name.items():
         ratio = each.shares["truespan"].mean / each.shares["own"].mean
-        yield [f"{_framework(name)[0]}: added CPU to its own tracing's", f"{ratio:.2f}"]
+        yield [f"{FRAMEWORKS[name][0]}: added CPU to its own tracing's", f"{ratio:.2f}"]
