@@ -43,6 +43,17 @@ def points(monkeypatch):
     return points
 
 
+@pytest.mark.parametrize("provider", [metrics.NoOpMeterProvider(), metrics.get_meter_provider()])
+def test_no_measurement_is_made_for_a_provider_that_records_none(traces, monkeypatch, provider):
+    asked = []
+    monkeypatch.setattr(metrics, "get_meter_provider", lambda: provider)
+    monkeypatch.setattr(provider, "get_meter", lambda *arguments: asked.append(arguments))
+    with truespan.run("lead"):
+        pass
+
+    assert (asked, traces.one("lead").attributes["truespan.outcome"]) == ([], "success")
+
+
 def test_metrics_lose_nothing_to_sampling(points):
     truespan.instrument(Traces(sampler=ALWAYS_OFF).provider)
     with truespan.Recorder() as recorder:

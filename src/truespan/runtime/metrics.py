@@ -97,7 +97,7 @@ class Metrics(Listener):
 
 def _instruments_of(provider: metrics.MeterProvider) -> _Instruments:
     # The API's own providers are its no-op and its stand-in for one that is not set yet.
-    if type(provider).__module__ == metrics.MeterProvider.__module__:
+    if type(provider).__module__.startswith(metrics.__name__):
         return {}
     meter = provider.get_meter(attr.SCOPE, __version__)
 
