@@ -72,7 +72,7 @@ def fill_in_cancellations(steps: list[Span]) -> None:
 
     Such a step was cancelled too if its parent failed. If it is outermost, its success has no evidence.
     """
-    if not any(step.verdict.outcome is Outcome.CANCELLED for step in steps):
+    if Outcome.CANCELLED not in [step.verdict.outcome for step in steps]:
         return
     last_starts = {step.parent_id: step.start_ns for step in steps}
     passed_through: dict[Span, Verdict] = {}

@@ -207,6 +207,8 @@ class _Tree:
             for step in self._steps
             if (is_attempt(step) or step.id in also) and step.id not in answering
         }
+        if not any(map(_severity, attempts.values())):
+            return []
         callers = self._nearest(lambda step: step.id in attempts)
         # By the attempt that they were made for; None is the top.
         made_for: dict[str | None, list[Row]] = {}
@@ -258,8 +260,11 @@ class _Tree:
             is_failure = went_wrong(step)
             if not is_failure and not (waiting and step.outcome is Outcome.SUCCESS):
                 continue
+            work = work_of(step)
+            if not is_failure and (work, None) not in waiting:
+                continue
             tasks = self._tasks_of(step)
-            lists = [waiting.setdefault((work_of(step), key), []) for key in (None, frozenset(tasks.items()))]
+            lists = [waiting.setdefault((work, key), []) for key in (None, frozenset(tasks.items()))]
             if is_failure:
                 for each in lists:
                     each.append(index)

@@ -133,7 +133,8 @@ _QUOTED_VALUES = (
 
 # Most text has no hint of any rule. A card's number has no word to go by.
 _HINTS = {hint for rule in _CREDENTIALS + _QUOTED_VALUES for hint in rule.hints if hint}
-_find_hint = re.compile("|".join([*map(re.escape, sorted(_HINTS)), r"[3-6]\d{3}[ -]?\d{4}"])).search
+_find_hint = re.compile("|".join(map(re.escape, sorted(_HINTS)))).search
+_find_card = re.compile(r"[3-6]\d{3}[ -]?\d{4}").search
 
 # The environment as it last was, and the secrets in it.
 _environment: tuple[object, list[str]] = (None, [])
@@ -157,7 +158,7 @@ def _values_from_environment() -> list[str]:
 
 def may_hold_secret(text: str) -> bool:
     """False only if `masked` would leave this text as it is."""
-    if "\\" in text or _find_hint(text.lower()):
+    if "\\" in text or _find_hint(text.lower()) or _find_card(text):
         return True
     return any(value in text for value in _values_from_environment())
 
