@@ -318,6 +318,7 @@ def middleware_mends_a_tool_call(run):
     """
     run lead success
       tool Days error
+      tool Days success
     """,
     types={"Days": "invalid_tool_call"},
     needs=AGENTS,

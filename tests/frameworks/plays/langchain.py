@@ -392,7 +392,7 @@ def direct_call_fails(mode):
     return tool("lookup", ConnectionError(DOWN)).ainvoke({})
 
 
-@scenario("async")
+@scenario("async", steps={"tool Summary": [error(), OK]})
 def structured_answer_rejected(mode):
     answers = calls("Summary", days="soon"), calls("Summary", days=2)
     return run(mode, agent("lead", *answers, response_format=ToolStrategy(Summary)))

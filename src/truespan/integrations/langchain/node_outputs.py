@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ...conventions.langchain import markers, messages
-from ...kit import Verdict, values
+from ...kit import SUCCESS, Verdict, values
 from . import background, endings, graphs, nodes, tool_calls
 from .runs import GraphRecord, RunRecord
 from .starts import Starter
@@ -52,6 +52,9 @@ def _read_answers(
             verdict = endings.verdict_of_structured_answer(message, models_update)
             if verdict is None:
                 graph.last_tools[call.id] = None
+            if verdict is None and graph.answer_was_rejected:  # this one makes that failure good
+                tool_calls.infer_tool(starter, starter.enclosing(node), call, SUCCESS)
+            graph.answer_was_rejected = verdict is not None
         elif not call.started and (read := markers.verdict_of_answer(call.name, message)).failed:
             verdict = read
         if verdict is None:

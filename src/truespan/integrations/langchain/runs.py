@@ -49,6 +49,8 @@ class GraphRecord:
     last_node: str | None = None
     reply: object = None
     said = ""
+    # Whether the last structured answer failed validation.
+    answer_was_rejected = False
     # The ids of the usable replies in the latest node.
     reply_ids: tuple[object, ...] = ()
     # The calls of the last reply, and those of them that did not parse, each with its model's step.
