@@ -24,7 +24,8 @@ from typing import NamedTuple
 
 from tests.support.traffic import a_day
 
-ROOT = Path(__file__).resolve().parents[1]
+from .commits import ROOT, source_of
+
 MAX_MEMORY_MB = 500
 MAX_PAGE_MB = 5
 # The time a span at full size, over that at a quarter of it. Linear growth gives 1, and quadratic 4.
@@ -194,13 +195,6 @@ def _measure(title: str, count: int, path: Path) -> dict[str, Cost]:
     return costs
 
 
-def _source_of(commit: str, directory: Path) -> Path:
-    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True)
-    subprocess.run(["tar", "-x"], cwd=directory, input=archive.stdout, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", directory / "src"], check=True)
-    return directory / "src"
-
-
 def _print_rows(title: str, count: int, path: Path, other: Path | None) -> int:
     """Returns the number of aims that were missed."""
     quarter, whole = _measure(title, count // 4, path), _measure(title, count, path)
@@ -237,7 +231,7 @@ def main() -> int:
     )
     print(f"{'file':<14}{'command':<8}{'size':>9}{'time':>9}{'memory':>9}{'growth':>8}{'page':>9}")
     with tempfile.TemporaryDirectory() as directory:
-        other = _source_of(options.against, Path(directory)) if options.against else None
+        other = source_of(options.against, Path(directory)) if options.against else None
         path = Path(directory, "traces.jsonl")
         misses = sum(_print_rows(title, count, path, other) for title in options.file or _FILES)
     return 1 if misses else 0

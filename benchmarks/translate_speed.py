@@ -1,6 +1,6 @@
 """`truespan translate` beside a bare `json.loads` loop, over a large LangChain stream.
 
-    python -m benchmarks.translate_speed [--megabytes 500]
+    python -m benchmarks.translate_speed [--megabytes 500] [--against COMMIT]
 
 The stream is a real agent team's `astream_events`, repeated with fresh ids. The cost of translating goes
 by the span and the cost of parsing by the byte, so there are two streams: one from a model that streams its
@@ -21,6 +21,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .commits import ROOT, source_of
 from .usage import wait_for
 
 MIN_SPEED = 0.5
@@ -90,9 +91,11 @@ def _write(path: Path, streams_tokens: bool, megabytes: int) -> int:
     return runs
 
 
-def _measure(*arguments: object) -> tuple[float, float]:
+def _measure(*arguments: object, source: Path = ROOT / "src") -> tuple[float, float]:
     """A process's CPU seconds and peak megabytes."""
-    process = subprocess.Popen([sys.executable, *map(str, arguments)])
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], env=os.environ | {"PYTHONPATH": str(source)}
+    )
     used = wait_for(process)
     if process.returncode:
         sys.exit(f"{arguments} ended with {process.returncode}")
@@ -108,7 +111,9 @@ def _count_spans(path: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--megabytes", type=int, default=500)
-    megabytes = parser.parse_args().megabytes
+    parser.add_argument("--against", metavar="COMMIT", help="also give the ratio to this commit")
+    options = parser.parse_args()
+    megabytes = options.megabytes
     for name in list(os.environ):
         if name.startswith(("OTEL_", "LANGSMITH_", "LANGCHAIN_")):
             del os.environ[name]
@@ -122,12 +127,17 @@ def main() -> None:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 runs = pool.apply(_write, (stream, streams_tokens, megabytes))
             bare, _ = _measure("-c", _BARE_LOOP, stream)
-            seconds, memory = _measure("-m", "truespan", "translate", stream, "--output", output)
+            command = "-m", "truespan", "translate", stream, "--output", output
+            seconds, memory = _measure(*command)
             if (spans := _count_spans(output)) != 9 * runs:
                 sys.exit(f"{runs} runs gave {spans} spans, not {9 * runs}")
+            ratio = ""
+            if options.against:
+                theirs, _ = _measure(*command, source=source_of(options.against, Path(directory)))
+                ratio = f"  {seconds / theirs:.2f} of the other commit's time"
         is_met = bare / seconds >= MIN_SPEED and memory < MAX_MEMORY_MB
         figures = f"{spans:>9,}{bare:>10.1f} s{seconds:>9.1f} s{bare / seconds:>7.2f}{memory:>6.0f} MB"
-        print(f"{title:<18}{figures}  {'met' if is_met else 'MISSED'}", flush=True)
+        print(f"{title:<18}{figures}  {'met' if is_met else 'MISSED':<6}{ratio}", flush=True)
 
 
 if __name__ == "__main__":
