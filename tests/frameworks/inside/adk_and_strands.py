@@ -103,7 +103,8 @@ def every_patch_finds_its_target(book):
     for patch in patches.patches:
         importlib.import_module(patch.module)
 
-    assert not patches.missing
+    found = {patch.either for patch in patches.patches if patch.either and patch not in patches.missing}
+    assert not [patch.name for patch in patches.missing if patch.either not in found]
 
 
 if __name__ == "__main__":

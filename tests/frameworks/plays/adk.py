@@ -77,7 +77,6 @@ NOT_ON_OLDEST = {
     "structured_answer_rejected": "the model is not asked again",
     "run_is_aborted": "there is no abort signal",
     "reply_flagged": "an empty reply is not flagged",
-    "call_is_answered_by_a_callback": "nothing says that a callback answered",
     "streaming_tool_fails": "the failure is caught inside a closure",
     "task_for_sub_agent": "ADK 1 has no modes",
     "pause_in_sub_agent": "ADK 1 has no modes",

@@ -8,6 +8,7 @@ from . import agents, calls
 _AGENTS, _RUNNERS = "google.adk.agents.base_agent", "google.adk.runners"
 _FLOWS, _LITELLM = "google.adk.flows.llm_flows", "google.adk.models.lite_llm"
 _PLUGINS, _TRACING = "google.adk.plugins.plugin_manager", "google.adk.telemetry.tracing"
+_SOURCES = "google.adk.telemetry._instrumentation"
 _TOOLS = (Kind.TOOL,)
 
 PATCHES = agents.ADK.patches(
@@ -28,7 +29,10 @@ PATCHES = agents.ADK.patches(
         Patch(_PLUGINS, "PluginManager.run_after_tool_callback", before(calls.tool_returned), _TOOLS),
         # No callback comes after the last of a tool's callbacks, or before a model's span ends.
         Patch(_TRACING, "trace_tool_call", before(calls.tool_ends), _TOOLS),
-        Patch("google.adk.telemetry._instrumentation", "record_response_source", before(calls.replaced), ()),
+        # No callback says that another one answered in the tool's place.
+        Patch(_SOURCES, "record_response_source", before(calls.replaced), (), "source"),
+        Patch(calls.OLD_CALLER, "__call_tool_async", before(calls.tool_called), (), "source"),
+        Patch(calls.OLD_CALLER, "_process_function_live_helper", before(calls.tool_called), (), "source"),
         Patch(_TRACING, "trace_inference_result", after(calls.model_replied), (Kind.MODEL,)),
         # Older versions leave a model's span current while its tools run.
         Patch(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+import weakref
 from typing import Any
 
 from ...kit import (
@@ -25,6 +26,10 @@ from ...kit import (
 )
 from .agents import ADK, AgentScope, current, has_content, text_of
 
+# Older versions do not say that a callback answered in a tool's place, but call each tool in this module.
+OLD_CALLER = "google.adk.flows.llm_flows.functions"
+_not_called: weakref.WeakSet[Step] = weakref.WeakSet()
+
 
 def tool_starts(_: object, args: Any, kwargs: Any) -> None:
     step, tool, call = _tool_step(), kwargs["tool"], kwargs["tool_context"]
@@ -32,11 +37,18 @@ def tool_starts(_: object, args: Any, kwargs: Any) -> None:
         return
     step.describe({attr.CALL_ID: call.function_call_id})
     step.task = kwargs["tool_args"]
+    if hasattr(sys.modules.get(OLD_CALLER), "__call_tool_async"):
+        _not_called.add(step)
     if _runs_agent(tool):
         step.hands_to(tool.agent.name, attr.RETURN_TO_CALLER)
     # ADK would put an agent that this call runs beside the call, where one failure would count as two.
     if hasattr(call, "_telemetry_context"):
         call._telemetry_context = dataclasses.replace(call._telemetry_context, otel_context=ADK.here())
+
+
+def tool_called(*_: object) -> None:
+    if (step := _tool_step()) is not None:
+        _not_called.discard(step)
 
 
 def tool_raised(_: object, args: Any, kwargs: Any) -> None:
@@ -58,7 +70,8 @@ def tool_returned(_: object, args: Any, kwargs: Any) -> None:
         return
     if step.reported is None:  # or it raised, and this result is a callback's
         step.set_output(kwargs["result"])
-        step.report(_verdict(step, kwargs["tool"], call, kwargs["result"]))
+        verdict = _verdict(step, kwargs["tool"], call, kwargs["result"])
+        step.report(UNKNOWN if verdict is None and step in _not_called else verdict)
     if target := call.actions.transfer_to_agent:
         step.hands_to(target, attr.PASS_CONTROL)
         if call._invocation_context.agent.root_agent.find_agent(target) is None:
