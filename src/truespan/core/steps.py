@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import random
 from collections.abc import Iterator
 from typing import Any, Protocol, TypeVar
 
+from .forks import after_fork
 from .outcomes import Kind, Verdict
 from .passing_on import Origin, origin_of, passes_on
 
@@ -16,6 +17,10 @@ S = TypeVar("S", bound="Step")
 
 # A deeper step is placed beside its parent, which bounds every walk over a step's ancestors.
 MAX_DEPTH = 2000
+
+# Our own, since the application may seed the module's. `os.urandom` would give up the GIL for each step.
+_ids = random.Random()
+after_fork(_ids.seed)
 
 
 class Listener(Protocol):
@@ -90,7 +95,7 @@ class Step:
         if parent is not None and parent.depth >= MAX_DEPTH:
             parent = parent.parent
         self.depth: int = 0 if parent is None else parent.depth + 1
-        self.id = os.urandom(8).hex()
+        self.id = _ids.randbytes(8).hex()
         self.kind = kind
         self.name = name
         self.parent: Step | None = parent

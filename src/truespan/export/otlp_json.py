@@ -17,6 +17,7 @@ from ..core.text import printable
 Json = dict[str, Any]
 
 _HAS_IS_REMOTE, _IS_REMOTE = 0x100, 0x200
+_to_text = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def request_line(spans: Iterable[ReadableSpan]) -> bytes:
@@ -38,7 +39,7 @@ def request_line(spans: Iterable[ReadableSpan]) -> bytes:
             for first, scopes in groups.values()
         ]
     }
-    return json.dumps(request, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace") + b"\n"
+    return _to_text(request).encode("utf-8", "replace") + b"\n"
 
 
 def _scope(scope: Any) -> Json:

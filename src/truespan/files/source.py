@@ -56,6 +56,7 @@ class Source:
                 encoding = json.detect_encoding(data.head)
                 self._head = data.head[:2000].decode(encoding, "replace").lstrip("\ufeff")
                 text = io.TextIOWrapper(data, encoding, errors="replace")  # type: ignore[type-var]
+                text._CHUNK_SIZE = _READ_BYTES  # type: ignore[attr-defined]  # each read runs Python code
                 number, ends_line = 1, True
                 while line := text.readline(min(limit, _PIECE)):
                     if ends_line and line[0] == "{" and line[-1] != "\n":
