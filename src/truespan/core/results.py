@@ -181,7 +181,7 @@ def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
     error = next((each for key in signs.ERRORS if key in fields and (each := _error(fields[key]))), None)
     message = _error(_first(fields, signs.MESSAGES))
     reason = message if error is True or error is None else error
-    if flag is False:
+    if flag is False or is_word(flag, "false") or (fields.get("iserror") is True and "content" not in fields):
         return _Sign(True, reason or "it returned that it did not succeed")
     if flag is True or status in signs.GOOD_STATUSES or (type(exit_code) is int and exit_code == 0):
         return None
@@ -197,8 +197,12 @@ def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
     if type(exit_code) is int:
         return _WEAK
     code = _first(fields, signs.HTTP_CODES)
-    has_errors = is_bare and _error(fields.get("errors"))
-    return _WEAK if has_errors or (type(code) is int and 400 <= code < 600) else None
+    if is_bare and message:
+        code = fields.get("code") if code is None else code
+    is_doubtful = is_bare and (
+        _error(fields.get("errors")) or status in signs.WEAK_STATUSES or (code is False and message)
+    )
+    return _WEAK if is_doubtful or (type(code) is int and 400 <= code < 600) else None
 
 
 def _error(value: Any) -> object:

@@ -32,7 +32,8 @@ _CLEAR_TEXT = (
     rf"(?:error|exception) (?:in|on|with|from|code|\(?[45]\d\d)\b[^\n:]{{0,120}}{_COLON}",  # Error in …:
     r"(?:error|exception) (?:while|when|during)\b",
     rf"(?:an? )?(?:(?:{_SUBJECTS}) ){{0,2}}(?:error|exception) (?:has )?occurr?ed\b",  # An error occurred …
-    r"(?:there was|(?:i )?encountered) an? (?:unexpected )?error(?:[.:]| while| when| with| \w+ing\b)",
+    r"(?:there was|(?:i )?encountered|got) (?:an? )?(?:unexpected )?error"
+    r"(?:[.:]| while| when| with| from| \w+ing\b)",
     r"(?:failed to|(?:unable to|could not|couldn't)(?! find| locate| be )) \w",  # Failed to …
     # Weather API error: …, Search failed: …, Network error while …
     rf"(?!{_QUALIFIERS})(?:{_WORD}){{0,3}}(?:{_SUBJECTS}) (?:error|exception|failed)"
@@ -43,7 +44,10 @@ _CLEAR_TEXT = (
     rf"(?:erreur|erro|errore|fehler|ошибка|错误|錯誤|エラー|오류){_COLON}",
 )
 _WEAK_TEXT = (
-    r"(?:(?:i'm|i am) )?sorry\b|i apologi[sz]e|unfortunately\b|something went wrong",
+    r"(?:(?:i'm|i am) )?sorry\b|i apologi[sz]e|unfortunately\b|oops\b|something went wrong",
+    rf"(?:failed|problem) (?!{_TOPICS}|solving)[a-z]{{2,20}}ing [^\n:.]{{1,60}}{_COLON}",  # Failed loading …:
+    r"connection (?:refused|reset|aborted|closed|lost)\b",
+    r"(?s:.{0,100}<title>(?:40[0-5]|429|50[0-4]) [a-z -]{1,40}</title>)",  # a proxy's error page
     r"(?:(?:i|we) (?:\w+ )?)?(?:cannot|can't|could not|couldn't|unable to|(?:wasn't|not) able to) \w",
     r"(?:invalid|unsupported|unauthori[sz]ed|forbidden|bad request|too many requests|missing required)\b",
     rf"please (?:provide|specify|set|install)\b|no (?:{_WORD}){{1,3}}(?:provided|given|specified)\b",
@@ -82,12 +86,14 @@ LAST_LINE = re.compile(r"[\w.]+(?::|\Z)")
 
 FLAGS = ("success", "ok", "succeeded", "successful")
 STATUSES = ("status", "state")
-ERRORS = ("error", "errormessage", "errormsg", "errordetails")
+ERRORS = ("error", "errormessage", "errormsg", "errordetails", "err", "exception")
 MESSAGES = ("message", "msg", "reason", "detail", "details")
 EXIT_CODES = ("exitcode", "returncode")
 HTTP_CODES = ("status", "statuscode")
 GOOD_STATUSES = frozenset({"success", "ok", "succeeded", "completed"})
 BAD_STATUSES = frozenset({"error", "failed", "failure"})
+# In an envelope, these are a weak sign.
+WEAK_STATUSES = frozenset({"timeout", "unauthorized", "forbidden", "unavailable", "rate_limited"})
 # Text in an error field that says there was none.
 NO_ERROR = re.compile(
     r"\W*(?:\d[\d.e+-]*\W*|\d+\.\d+ ?\w{1,4}|nan|none|null|false|ok|n/a|no errors?\.?)?\s*\Z", re.IGNORECASE
