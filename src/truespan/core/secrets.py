@@ -29,6 +29,7 @@ _PAIR = (
     rf"""(?:b?(?P<quote>["'])(?![,}}\]])(?:{_SCHEME})?(?P<quoted>(?:(?!(?P=quote))[^\\\n]|\\.){{1,8192}})"""
     rf"""|(?:{_SCHEME})?(?P<bare>[^\s"'\\&,;<>(){{}}\[\]=][^\s"'\\&,;<>)}}\]]*(?<!\.)))"""
 )
+_CARD = r"(?:(?:[4-6]\d|2[2-7])\d\d(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})"
 # What follows a secret's name in a sentence about it, as in "password: too short".
 _REMARK = re.compile(
     r"none|null|true|false|no|not|an?|the|is|too|must|should|cannot|can|may|does|has|field|value|str|string"
@@ -100,11 +101,20 @@ _CREDENTIALS = (
         "hooks /bot",
         r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/|/bot\d{6,12}:)[\w/-]{20,}",
     ),
+    # In a connection string that is no URL, and in a command line or the list of its words.
+    _rule("@tcp( @unix(", r"""((?<![\w.-])[\w.-]{1,64}:)[^\s"']{1,256}(?=@(?:tcp|unix)\()"""),
+    _rule("jdbc:oracle", r"(jdbc:oracle:\w{1,8}:\w{1,64}/)[^\s@]{1,256}(?=@)"),
+    _rule("curl", r"""(\bcurl\b.{0,300}?[ '"](?:-u|--user)['", ]{1,4}[^\s:"']{1,64}:)[^\s"']+"""),
+    _rule("mysql", r"""(\bmysql(?:dump|admin)?\b.{0,300}?[ '"]-p)[^\s"']+"""),
+    _rule("sshpass", r"""(\bsshpass['", ]{1,4}-p['", ]{0,4})[^\s"']+"""),
     # Headers.
+    _rule("signature=", r"(\bSignature=)[^\s,&\"']{16,}"),
     _rule("bearer", r"(?i)(\bbearer )(?![a-z]{1,14}\b(?![\w~+/=-]|\.\w))[\w.~+/=-]{6,}"),
     _rule("basic", r"(\bBasic )(?=[A-Za-z]{0,40}[0-9=+]|[a-zA-Z]{1,3}[A-Z])[A-Za-z0-9+/]{10,}=*"),
     _rule("cookie", r"""(?i)(cookie["']?[:=] ?b?["']?)[\w.-]{1,64}=[^\n"'\\]*"""),
     _rule("pass pwd secret token credential auth key", _PAIR, _pair),
+    _rule("</", rf"(?i)(<([\w:-]{{0,30}}?(?:{_NAME}))>)[^<]{{1,8192}}(?=</\2>)"),
+    _rule("auth", r"""([aA]uth=?\(["'][^"']{1,128}["'], ?["'])[^"']{1,256}"""),
     # The forms of well-known keys and tokens.
     _rule(
         "sk- tvly- xai- pplx- nvapi- glpat- pypi- xox xapp- k_live k_test whsec github_pat lsv2 pcsk "
@@ -113,7 +123,7 @@ _CREDENTIALS = (
         r"|(?:[sr]k_(?:live|test)|whsec|github_pat|lsv2|pcsk)_\w{8,}|(?:gh[pousr]|hf|gsk|r8|npm)_[^\W_]{16,}"
         r"|AIza[\w-]{8,}|A[KS]IA[A-Z0-9]{16}\b|(?:ya29|SG)\.[\w.-]{20,}|eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*)",
     ),
-    _rule("", r"(?<![\w.-])(?:[4-6]\d{3}(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})(?![\w-])", _card),
+    _rule("", rf"(?<![\w.-]){_CARD}(?![\w-])", _card),
 )
 # The users' data that LangChain, pydantic, SQLAlchemy and PostgreSQL quote in their errors. It is content.
 _QUOTED_VALUES = (
@@ -134,7 +144,7 @@ _QUOTED_VALUES = (
 # Most text has no hint of any rule. A card's number has no word to go by.
 _HINTS = {hint for rule in _CREDENTIALS + _QUOTED_VALUES for hint in rule.hints if hint}
 _find_hint = re.compile("|".join(map(re.escape, sorted(_HINTS)))).search
-_find_card = re.compile(r"[3-6]\d{3}[ -]?\d{4}").search
+_find_card = re.compile(r"[2-6]\d{3}[ -]?\d{4}").search
 
 # The environment as it last was, and the secrets in it.
 _environment: tuple[object, list[str]] = (None, [])
