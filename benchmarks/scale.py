@@ -49,11 +49,9 @@ def _plain_spans(provider):
     provider.force_flush()
 
 
-def processor_overhead(wrapping, rounds):
+def processor_overhead(rounds):
     """The share that the processor adds to spans that have nothing to do with agents."""
-    stock, ours = _provider(), _provider(truespan.DelegationSpanProcessor) if wrapping else _provider()
-    if not wrapping:
-        ours.add_span_processor(truespan.DelegationSpanProcessor())
+    stock, ours = _provider(), _provider(truespan.DelegationSpanProcessor)
     gc.freeze()
     return statistics.median(_cpu(_plain_spans, ours) / _cpu(_plain_spans, stock) for _ in range(rounds)) - 1
 
@@ -139,11 +137,9 @@ def right_trees(on_threads, runs):
 
 def timed_rows(quick):
     rounds, forks = (5, 2) if quick else (150, 12)
-    rows = []
-    for form, wrapping in (("wrapping", True), ("added beside", False)):
-        # Processes differ more than their rounds do.
-        share = figure([in_fork(processor_overhead, wrapping, rounds // 5) for _ in range(forks)])
-        rows.append([f"CPU that the processor adds to a plain span, {form}", f"{share:.1%}"])
+    # Processes differ more than their rounds do.
+    share = figure([in_fork(processor_overhead, rounds // 5) for _ in range(forks)])
+    rows = [["CPU that the processor adds to a plain span", f"{share:.1%}"]]
     crowded, tenfold, others = in_fork(end_of_run, rounds)
     rows.append([f"Ending a run among {others:,} open ones, to ending it alone", f"{crowded:.2f}"])
     rows.append(["Ending a run with 100 open tools, to one with 10", f"{tenfold:.1f}"])
