@@ -20,6 +20,9 @@ from .playing import ASYNC, SYNC, scenario
 AGENTS = ("langchain",)
 GATEWAY = ConnectionError("payment gateway is down")
 
+# On Python 3.10, LangGraph's tasks and `interrupt()` do not work in an async run.
+_CONFIG_MODES = SYNC if sys.version_info < (3, 11) else SYNC + ASYNC
+
 
 def _flaky():
     attempts = iter([raising(GATEWAY), raising(GATEWAY), dict])
@@ -44,7 +47,7 @@ def node_error_is_handled(run):
     "run workflow success",
     reasons={"charge": "gateway"},
     failed_nodes=["charge"],
-    modes=SYNC if sys.version_info < (3, 11) else SYNC + ASYNC,  # LangGraph's own limit on tasks
+    modes=_CONFIG_MODES,
 )
 def task_error_is_caught(run):
     from langgraph.func import entrypoint, task
@@ -126,6 +129,7 @@ def _decide(run, decision):
     """,
     types={"search": "approval_rejected"},
     needs=AGENTS,
+    modes=_CONFIG_MODES,
 )
 def approval_is_rejected(run):
     _decide(run, {"type": "reject", "message": "Not today."})
@@ -137,6 +141,7 @@ def approval_is_rejected(run):
     run lead success
     """,
     needs=AGENTS,
+    modes=_CONFIG_MODES,
 )
 def person_answers_in_the_tools_place(run):
     _decide(run, {"type": "respond", "message": "Sales are up."})

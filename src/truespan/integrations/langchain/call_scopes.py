@@ -8,6 +8,7 @@ the exceptions for which LangChain sends no callback.
 from __future__ import annotations
 
 import asyncio
+import sys
 from contextvars import ContextVar
 from typing import Any
 
@@ -22,6 +23,8 @@ current_scope: ContextVar[CallScope | None] = ContextVar("truespan-call-scope", 
 event_reader: ContextVar[EventReader | None] = ContextVar("truespan-event-reader", default=None)
 # Whether another instrumentation makes its spans current after our callback, so that ours must not be.
 peer_attaches_late: ContextVar[bool] = ContextVar("truespan-peer-attaches-late", default=False)
+# Whether an async node's calls get its config without being passed it, and so know their parent.
+NODES_PASS_CONFIG = sys.version_info >= (3, 11)
 
 
 class CallScope(StepScope):
@@ -41,7 +44,7 @@ class CallScope(StepScope):
         self.kind = kind
         self.instance = instance
         self.call_id = call_id
-        self._enclosing = current_scope.get() if kind is Kind.RUN else None
+        self._enclosing = current_scope.get() if kind in (Kind.RUN, Kind.MODEL) else None
         self.attaches = not peer_attaches_late.get()
 
     def true_parent(self, parent_id: object) -> object:
@@ -52,6 +55,14 @@ class CallScope(StepScope):
             if tool.parent is not None and tool.parent.id == parent_id:
                 return tool.id
         return parent_id
+
+    def loops_node(self) -> RunRecord | None:
+        """For a model: the node of an agent loop that calls it directly."""
+        scope = self._enclosing
+        while scope is not None and scope.kind is Kind.MODEL and not scope.runs:
+            scope = scope._enclosing
+        node = scope.runs[0] if scope is not None and scope.kind is Kind.NODE and scope.runs else None
+        return node if node is not None and node.graph is not None and node.graph.step.is_loop else None
 
     def raised(self, error: BaseException) -> None:
         for run in self.runs:

@@ -189,6 +189,8 @@ def _model_started(
     parameters = given.get("invocation_params") or _NOTHING
     model = parameters.get("model") or parameters.get("model_name") or given.get("name") or _name(serialized)
     parent_id, metadata = getattr(parent_id, "int", parent_id), given.get("metadata") or _NOTHING
+    if parent_id is None and scope is not None and (node := scope.loops_node()) is not None:
+        parent_id, metadata = node.id, {**metadata, "langgraph_node": node.name}
     if scope is not None and (server := clients.server_of(scope.instance)):
         attributes = {**attributes, **server}
     tags = given.get("tags") or ()

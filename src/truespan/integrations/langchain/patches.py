@@ -6,7 +6,7 @@ from typing import Any
 
 from ...kit import Kind, Patch, after, around, before, on_error, scoped, values, verdict_of_exception
 from . import embeddings, graphs
-from .call_scopes import LANGCHAIN, CallScope, EventReader, current_scope, tree
+from .call_scopes import LANGCHAIN, NODES_PASS_CONFIG, CallScope, EventReader, current_scope, tree
 from .dispatch import around_llm_start, around_token
 from .remote_graph import around_astream, around_stream
 
@@ -23,12 +23,13 @@ def _graph_scope(graph: Any, args: Any, kwargs: Any) -> CallScope:
 
 
 def _node_scope(node: Any, args: Any, kwargs: Any) -> CallScope | None:
-    """Only for a function that the user wrote, in a graph that is traced."""
+    """For a function that the user wrote, in a traced graph; and for a loop's, if it cannot name itself."""
     scope = current_scope.get()
     if scope is None or not scope.runs:
         return None
     run = scope.runs[0]
-    if (run.is_graph and run.step is not None and run.step.is_loop) or graphs.is_graph(node.steps[0]):
+    is_in_loop = run.is_graph and run.step is not None and run.step.is_loop
+    if (is_in_loop and NODES_PASS_CONFIG) or graphs.is_graph(node.steps[0]):
         return None
     return CallScope(Kind.NODE, node)
 
