@@ -26,6 +26,12 @@ needs_error_events = pytest.mark.skipif(IS_OLD, reason="these streams lack error
 
 # The reader of the stream is what stops, so the stream does not say how these ended.
 CUT_SHORT = {"timeout", "reader_leaves_during_a_delegation"}
+# Only a model's own events show the failed call.
+IN_THE_REPLY = {
+    "last_tool_call_does_not_parse",
+    "one_of_two_tool_calls_does_not_parse",
+    "providers_tool_fails",
+}
 # These race the stream's end.
 RACY = {"ctrl_c", "step_timeout_leaves_a_thread"}
 NAMES = [name for name, each in SCENARIOS.items() if "astream_events" in each.modes and name not in RACY]
@@ -67,6 +73,8 @@ def test_a_recording_gives_the_spans_that_the_live_adapter_gave(traces, name):
 # An older stream has no event for a parser that raises, and so lacks its step.
 @pytest.mark.parametrize("name", [n for n in NAMES if "parser" not in n] if IS_OLD else sorted(CUT_SHORT))
 def test_what_a_stream_does_not_show_is_unknown_and_never_wrong(traces, name):
+    if name == "model_retries_run_out" and not HAS_MODELS:
+        pytest.skip("with no model calls, middleware's own reply looks like the model's")
     streams = play(name, traces.tracer)
     truth = {(span.name, outcome(span)) for span in traces.steps}
     if IS_OLD:  # with no sibling's error to explain it, `str` leaves a cancellation a bare failure
@@ -74,7 +82,8 @@ def test_what_a_stream_does_not_show_is_unknown_and_never_wrong(traces, name):
 
     for events in streams.values():
         steps = translated(events).steps
-        assert names(steps) == names(traces.steps)
+        if HAS_MODELS or name not in IN_THE_REPLY:
+            assert names(steps) == names(traces.steps)
         assert all((span.name, outcome(span)) in truth or outcome(span) == "unknown" for span in steps)
 
 
@@ -145,6 +154,15 @@ def test_that_a_tool_returned_does_not_show_that_its_unseen_agent_succeeded():
         "  delegation researcher unknown",
         "    tool search success",
     ]
+
+
+@needs_error_events
+@pytest.mark.parametrize(
+    "name", ["structured_answer_is_asked_for_again", "structured_answer_beside_a_failed_tool"]
+)
+def test_a_stream_with_no_model_calls_shows_its_structured_answers(name):
+    for events in play(name, exclude_types=["chat_model"]).values():
+        assert translated(events).tree() == SCENARIOS[name].tree
 
 
 def test_a_hand_off_to_an_agent_that_is_filtered_out_is_no_failure():

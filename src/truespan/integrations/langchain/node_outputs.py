@@ -21,8 +21,10 @@ def read(starter: Starter, node: RunRecord, graph: GraphRecord, outputs: object,
     update = messages.update_of(outputs) if graph.step.is_loop and node.name != graphs.TOOLS_NODE else None
     if update and graph.step.unanswered is None and _is_only_the_reply(update, graph):
         return
+    models_update = update if node.name in graphs.MODEL_NODES else None
+    if models_update and graph.is_guessed and not graph.model_was_called:
+        _read_unseen_reply(graph, models_update.get("messages"))
     if graph.calls:
-        models_update = update if node.name in graphs.MODEL_NODES else None
         _read_answers(starter, node, graph, outputs, models_update, fail_if_open)
     if node.pausing:
         tool_calls.end_paused(node, was_swallowed=True)
@@ -30,6 +32,13 @@ def read(starter: Starter, node: RunRecord, graph: GraphRecord, outputs: object,
         endings.node_returned(starter, node, graph, update)
         if background.STATE_KEY in update:
             background.note_tasks(starter, graph, graph.step, update[background.STATE_KEY])
+
+
+def _read_unseen_reply(graph: GraphRecord, written: object) -> None:
+    """A stream has no model calls if it was filtered, or recorded on Python 3.10."""
+    if type(written) is list and written:
+        graph.last_tools.clear()
+        graph.expect(messages.tool_calls(written[0]))
 
 
 def _read_answers(
