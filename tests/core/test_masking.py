@@ -143,6 +143,17 @@ def test_capture_keeps_quoted_values_but_no_credentials(monkeypatch):
     )
 
 
+def test_a_text_that_once_passed_is_masked_when_it_has_become_a_secret(monkeypatch):
+    quoting, plain = "[input_value='Ann', input_type=str]", "cannot use zx81-spectrum"
+    monkeypatch.setattr(settings, "current", settings.Settings(capture_content=True))
+    assert [masked(quoting), masked(plain)] == [quoting, plain]
+
+    monkeypatch.setattr(settings, "current", settings.Settings(capture_content=False))
+    assert "Ann" not in masked(quoting)
+    monkeypatch.setenv("SHOP_TOKEN", "zx81-spectrum")
+    assert masked(plain) == "cannot use ***"
+
+
 def test_redact_sees_masked_text(monkeypatch):
     monkeypatch.setattr(settings, "current", settings.Settings(redact=str.upper))
 

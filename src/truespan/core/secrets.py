@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from . import settings
@@ -148,6 +148,9 @@ _find_card = re.compile(r"[2-6]\d{3}[ -]?\d{4}").search
 
 # The environment as it last was, and the secrets in it.
 _environment: tuple[object, list[str]] = (None, [])
+# The hashes of texts that masking left as they were. Tools and earlier messages recur in each call.
+_without_secrets: set[int] = set()
+_MAX_REMEMBERED = 4096
 
 
 @functools.lru_cache(maxsize=1024)
@@ -163,21 +166,33 @@ def _values_from_environment() -> list[str]:
         values = (value.strip() for name, value in dict(os.environ).items() if is_secret_name(name))
         kept = [value for value in values if len(value) >= 8 and not _IS_WORD(value) and value[0] != "/"]
         _environment = dict(raw), sorted(kept, key=len, reverse=True)
+        _without_secrets.clear()
     return _environment[1]
-
-
-def may_hold_secret(text: str) -> bool:
-    """False only if `masked` would leave this text as it is."""
-    if "\\" in text or _find_hint(text.lower()) or _find_card(text):
-        return True
-    return any(value in text for value in _values_from_environment())
 
 
 def masked(text: str) -> str:
     """The text without credentials, unless `scrub` is off. With capture off, without quoted values too."""
-    if not settings.current.scrub or not may_hold_secret(text):
+    return _masked(text, _values_from_environment()) if settings.current.scrub else text
+
+
+def any_has_secret(texts: Iterable[str]) -> bool:
+    """Whether `masked` would change one of these, were `scrub` on."""
+    values = _values_from_environment()
+    return any(_masked(text, values) != text for text in texts)
+
+
+def _masked(text: str, values: list[str]) -> str:
+    key = str.__hash__(text) + settings.current.capture_content
+    if key in _without_secrets:
         return text
-    return changed_throughout(_masked_as_it_stands, text)
+    has_hint = "\\" in text or _find_hint(text.lower()) or _find_card(text)
+    may_have_secret = has_hint or any(value in text for value in values)
+    if may_have_secret and (clean := changed_throughout(_masked_as_it_stands, text)) != text:
+        return clean
+    if len(_without_secrets) >= _MAX_REMEMBERED:
+        _without_secrets.clear()
+    _without_secrets.add(key)
+    return text
 
 
 def _masked_as_it_stands(text: str) -> str:

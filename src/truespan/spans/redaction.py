@@ -12,7 +12,7 @@ from ..conventions.dialects import ROLE_KEYS
 from ..conventions.span_record import attributes_copied, scope_of
 from ..core import settings
 from ..core.outcomes import FAILURES, read_outcome
-from ..core.secrets import MASK, is_secret_name, may_hold_secret
+from ..core.secrets import MASK, any_has_secret, is_secret_name
 from ..core.text import printable, redacted
 from .copies import copy_of
 from .rewriting import rewritten
@@ -65,7 +65,7 @@ def _is_named_secret(key: str, value: object) -> bool:
 
 
 def _may_change(span: ReadableSpan, kept: Collection[str], *, keeps_name: bool) -> bool:
-    """One search of all of a span's text, which spares most spans their copy."""
+    """Spares most spans their copy."""
     options = settings.current
     if options.redact is not None or not options.scrub:
         return options.changes_text
@@ -74,11 +74,16 @@ def _may_change(span: ReadableSpan, kept: Collection[str], *, keeps_name: bool) 
     holders: tuple[Any, ...] = (span, *events, *span.links)
     for holder in holders:
         for key, value in attributes_copied(holder).items():
-            if key not in kept and not isinstance(value, (int, float)):
-                if _is_named_secret(key, value):
+            if key in kept or isinstance(value, (int, float)):
+                continue
+            if _is_named_secret(key, value):
+                return True
+            for each in value if type(value) is tuple else (value,):
+                if type(each) is str:
+                    texts.append(each)
+                elif not isinstance(each, (int, float)):
                     return True
-                texts.append(value)
-    return any(texts) and may_hold_secret("\n".join(map(printable, filter(None, texts))))
+    return any_has_secret(filter(None, texts))
 
 
 def _text(text: str) -> str:
