@@ -17,7 +17,7 @@ from .contenders import PEERS, WITH_TRUESPAN
 from .workers import ROOT, Worker
 
 # Each case that is timed on LangGraph, and its part of `--seconds`.
-_CASES = {"client": 3, "served": 1, "light": 1, "tools": 1, "history": 0.3, "captured": 0.3}
+_CASES = {"client": 5, "served": 1, "light": 1, "tools": 1, "history": 0.3, "captured": 0.3}
 _PARTS = ("truth", *_CASES, "sizes", "on-top", "imports", "scale")
 _ALL_MODES = 6
 _MOST_JOBS = 4
@@ -131,8 +131,8 @@ def _time_langgraph(options, contenders, sizes, receiver):
         return []
     for name in contenders:
         _say(f"Timing LangGraph under {name}")
-        # The peers add more, so their figures settle sooner.
-        seconds = options.seconds / (3 if name in PEERS else 1)
+        # These add far more than the rest, so their figures settle sooner.
+        seconds = options.seconds / (3 if name in ("openinference", "otel-genai") else 1)
         cases = ["set_up"] * bool(sizes) + [f"{case}:{seconds * _CASES[case]}" for case in chosen]
         receiver.requests.clear()
         with mock_model.serving() as model:
