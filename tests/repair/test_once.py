@@ -11,7 +11,7 @@ from opentelemetry import trace
 from opentelemetry.trace import StatusCode
 
 import truespan
-from truespan.core.outcomes import SUCCESS, Kind
+from truespan.core.outcomes import INTERRUPTED, SUCCESS, Kind
 from truespan.repair import observed, open_spans
 from truespan.runtime import ambient
 from truespan.runtime.step import TrackedStep
@@ -215,3 +215,15 @@ def test_a_replayed_step_is_never_exported(lib, monkeypatch):
     lib.provider.shutdown()
 
     assert lib.spans == [] and not len(live.ledger)
+
+
+def test_a_replayed_step_has_no_late_result(traces, monkeypatch):
+    """Its record would take the id of a span in the execution that runs meanwhile."""
+    run = live.start(Kind.RUN, "lead")
+    tool = live.start(Kind.TOOL, "lookup", run)
+    with monkeypatch.context() as evicted:
+        evicted.setattr(live, "is_replaying", lambda: True)
+        run.finish(INTERRUPTED)
+    tool.finish(SUCCESS)
+
+    assert not traces.spans

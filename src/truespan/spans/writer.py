@@ -125,7 +125,7 @@ class SpanWriter:
         step.context = step.borrow().stand_in = None
 
     def late(self, step: Any, verdict: Verdict, time_ns: int) -> None:
-        if step.span is None:
+        if step.span is None or step.is_replayed:
             return
         attributes = late_result_attributes(f"{attr.BY_KIND[step.kind].operation} {step.name}", verdict)
         attributes.update((attr.LATE_PREFIX + key, value) for key, value in result_attributes(step).items())
