@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from truespan.files.reader import read_spans
+
 from .support import story
 
 pytestmark = pytest.mark.node
@@ -63,14 +65,31 @@ def project(tmp_path_factory):
     return directory
 
 
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize(("library", "mode"), DIFFERENCES)
-def test_each_scenario_is_judged_as_it_happened(project, library, mode):
+def exports_of(project, library):
     exports = project / "exports" / library
     if not exports.exists():
         exports.mkdir(parents=True)
         result = subprocess.run(["node", "play.mjs", library, exports], cwd=project, capture_output=True)
         assert result.returncode == 0, result.stderr.decode()
+    return exports
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("library", "mode"), DIFFERENCES)
+def test_each_scenario_is_judged_as_it_happened(project, library, mode):
+    exports = exports_of(project, library)
     expected = {name: each for name, each in (STORIES | DIFFERENCES[library, mode]).items() if each}
 
     assert {name: story(exports / f"{mode}.{name}") for name in expected} == expected
+
+
+@pytest.mark.timeout(900)
+def test_a_retry_in_the_millisecond_of_its_failure_makes_it_good(project, tmp_path):
+    path = exports_of(project, "vercel6") / "plain.bad_arguments_mended"
+    spans = list(read_spans(str(path), pytest.fail))
+    (tool,) = (span for span in spans if span.name == "ai.toolCall")
+    asking = sorted(span.start_ns for span in spans if span.name.endswith(".doGenerate"))[1]
+    text = path.read_text().replace(str(tool.start_ns), str(asking))
+    (tmp_path / "tied").write_text(text)
+
+    assert story(tmp_path / "tied") == STORIES["bad_arguments_mended"]

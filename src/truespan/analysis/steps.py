@@ -155,8 +155,14 @@ def _owner(step: Span) -> Span | None:
 
 
 def _merged(steps: list[Span], inferred: list[Span]) -> list[Span]:
-    """By their starts, with no child before its parent."""
-    starts: dict[Span | None, int] = {None: 0}
+    """By their starts, with no child before its parent.
+
+    JavaScript's starts are whole milliseconds, so a retry can tie with the inferred failure before it.
+    """
+    if not inferred:
+        return steps
+    places: dict[Span | None, tuple[int, int]] = {None: (0, 0)}
     for step in (*steps, *inferred):
-        starts[step] = max(step.start_ns, starts[step.parent_id])
-    return sorted([*steps, *inferred], key=starts.__getitem__) if inferred else steps
+        start_ns, depth = places[step.parent_id]
+        places[step] = max(step.start_ns, start_ns), depth + 1
+    return sorted([*inferred, *steps], key=places.__getitem__)
