@@ -84,12 +84,16 @@ def test_each_scenario_is_judged_as_it_happened(project, library, mode):
 
 
 @pytest.mark.timeout(900)
-def test_a_retry_in_the_millisecond_of_its_failure_makes_it_good(project, tmp_path):
-    path = exports_of(project, "vercel6") / "plain.bad_arguments_mended"
+@pytest.mark.parametrize(
+    ("mode", "name", "reply"), [("plain", "bad_arguments_mended", 1), ("streamed", "stops_on_purpose", 0)]
+)
+def test_a_tool_that_starts_in_the_millisecond_of_its_reply_is_that_replys(
+    project, tmp_path, mode, name, reply
+):
+    path = exports_of(project, "vercel6") / f"{mode}.{name}"
     spans = list(read_spans(str(path), pytest.fail))
     (tool,) = (span for span in spans if span.name == "ai.toolCall")
-    asking = sorted(span.start_ns for span in spans if span.name.endswith(".doGenerate"))[1]
-    text = path.read_text().replace(str(tool.start_ns), str(asking))
-    (tmp_path / "tied").write_text(text)
+    asking = sorted(span.start_ns for span in spans if span.name.endswith((".doGenerate", ".doStream")))
+    (tmp_path / "tied").write_text(path.read_text().replace(str(tool.start_ns), str(asking[reply])))
 
-    assert story(tmp_path / "tied") == STORIES["bad_arguments_mended"]
+    assert story(tmp_path / "tied") == STORIES[name]
