@@ -1,12 +1,11 @@
 """`report` on what the real TypeScript libraries export. The scenarios are in typescript/play.mjs."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-
-from truespan.files.reader import read_spans
 
 from .support import story
 
@@ -50,7 +49,6 @@ DIFFERENCES = {
     ("langgraph", "plain"): {
         "lead_at_limit": ("error", [], []),
         "stops_on_purpose": STORIES["healthy"],
-        "waits_for_approval": STORIES["healthy"],  # a graph that pauses returns
         "aborted": None,  # the run's span is never exported
     },
 }
@@ -74,26 +72,26 @@ def exports_of(project, library):
     return exports
 
 
+def sped_up(path, times, directory):
+    """The export of a machine that is so many times as fast. Its starts are still whole milliseconds."""
+    export = json.loads(path.read_text())
+    spans = [span for each in export["resourceSpans"] for s in each["scopeSpans"] for span in s["spans"]]
+    first = min(int(span["startTimeUnixNano"]) for span in spans)
+    for span in spans:
+        start, end = (int(span[key]) for key in ("startTimeUnixNano", "endTimeUnixNano"))
+        new_start = first + (start - first) // times // 1_000_000 * 1_000_000
+        span.update(startTimeUnixNano=str(new_start), endTimeUnixNano=str(new_start + (end - start) // times))
+    (directory / path.name).write_text(json.dumps(export))
+    return directory / path.name
+
+
 @pytest.mark.timeout(900)
+@pytest.mark.parametrize("times", [1, 3, 10, 1000])
 @pytest.mark.parametrize(("library", "mode"), DIFFERENCES)
-def test_each_scenario_is_judged_as_it_happened(project, library, mode):
+def test_each_scenario_is_judged_as_it_happened_at_any_speed(project, tmp_path, library, mode, times):
     exports = exports_of(project, library)
     expected = {name: each for name, each in (STORIES | DIFFERENCES[library, mode]).items() if each}
 
-    assert {name: story(exports / f"{mode}.{name}") for name in expected} == expected
+    found = {name: story(sped_up(exports / f"{mode}.{name}", times, tmp_path)) for name in expected}
 
-
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    ("mode", "name", "reply"), [("plain", "bad_arguments_mended", 1), ("streamed", "stops_on_purpose", 0)]
-)
-def test_a_tool_that_starts_in_the_millisecond_of_its_reply_is_that_replys(
-    project, tmp_path, mode, name, reply
-):
-    path = exports_of(project, "vercel6") / f"{mode}.{name}"
-    spans = list(read_spans(str(path), pytest.fail))
-    (tool,) = (span for span in spans if span.name == "ai.toolCall")
-    asking = sorted(span.start_ns for span in spans if span.name.endswith((".doGenerate", ".doStream")))
-    (tmp_path / "tied").write_text(path.read_text().replace(str(tool.start_ns), str(asking[reply])))
-
-    assert story(tmp_path / "tied") == STORIES[name]
+    assert found == expected

@@ -110,6 +110,8 @@ def _complete_kinds(spans: list[Span], theirs: list[Span]) -> None:
                 span.kind = Kind.PLUMBING
         elif task and isinstance(chain, Span) and _is_chain(chain) and chain.details.graph_task != task:
             chain.kind = Kind.RUN
+            if span.outcome is Outcome.INTERRUPTED and not (chain.identity.is_judged or chain.verdict.failed):
+                chain.verdict = INTERRUPTED  # a graph returns when one of its nodes pauses
     if any(map(_is_chain, theirs)):
         _mark_outermost_chains(spans)
 
@@ -155,10 +157,7 @@ def _owner(step: Span) -> Span | None:
 
 
 def _merged(steps: list[Span], inferred: list[Span]) -> list[Span]:
-    """By their starts, with no child before its parent.
-
-    JavaScript's starts are whole milliseconds, so a retry can tie with the inferred failure before it.
-    """
+    """By their starts, with no child before its parent, and an inferred step before the one that told of it."""
     if not inferred:
         return steps
     places: dict[Span | None, tuple[int, int]] = {None: (0, 0)}

@@ -10,13 +10,13 @@ import marshal
 import pickle
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
 from typing import Any
 
 from ..conventions import attributes as attr
 from ..conventions.dialects import ROLE_KEYS, traceloop
 from ..conventions.span_record import SpanRecord
 from ..conventions.verdicts import NAMES
+from .ordering import in_order
 from .spans import Details, Shape, Span, details_of, shape_of
 
 # In place of a parent that is not in the file.
@@ -148,8 +148,7 @@ class Store:
             span.parent = by_id.get(span.parent, MISSING) if span.parent else None
         spans = list(by_id.values())
         del by_id
-        spans.sort(key=attrgetter("start_ns"))
-        return _parents_first(spans)
+        return in_order(spans)
 
 
 @contextlib.contextmanager
@@ -171,21 +170,3 @@ def _encoded(trace_id: str) -> bytes:
 def _weight(span: Span) -> tuple[bool, bool]:
     """Of two spans with one id, a failure is kept, or else the one with an outcome."""
     return span.verdict.failed, span.outcome != "unknown"
-
-
-def _parents_first(spans: list[Span]) -> list[Span]:
-    """Clocks differ between processes, so a child can start before its parent. A cycle is cut at its top."""
-    ordered: list[Span] = []
-    # A set of visited spans would cost memory, so `parent_id` holds for now the span whose walk came by.
-    for start in spans:
-        span, path = start, []
-        while isinstance(span, Span) and span.parent_id is None:
-            span.parent_id = start
-            path.append(span)
-            span = span.parent
-        if path and isinstance(span, Span) and span.parent_id is start:
-            path[-1].parent = None
-        ordered += reversed(path)
-    for span in ordered:
-        span.parent_id = None
-    return ordered

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from ..core.outcomes import AGENTS, Kind
 from ..core.text import name_of
 from . import attributes as attr
-from .dialects import CHAIN, ROLE_KEYS, FailedCall, Role, dialect_of, is_default_name, traceloop
+from .dialects import CHAIN, ROLE_KEYS, FailedCall, Role, dialect_of, is_default_name, traceloop, vercel
 from .evidence import step_name
 from .span_record import SpanRecord
 from .verdicts import INPUTS, OUTPUTS, finish_reason_of, first_of
@@ -53,6 +53,8 @@ class Identity(NamedTuple):
     # A model's reply that asks for tools, and a tool's output that has no text.
     asks_for_tools: bool = False
     is_blank: bool = False
+    # A model's span that lasts until the tools that it asked for have run.
+    holds_its_tools: bool = False
     # Its status would be the same had it been cancelled.
     may_be_cancelled: bool = False
     # See `dialects.traceloop`.
@@ -83,6 +85,7 @@ def identity_of(span: SpanRecord, role: Role) -> Identity:
         is_mcp_request=role is Kind.TOOL and "mcp.method.name" in attributes,
         asks_for_tools=role is Kind.MODEL and finish_reason_of(span) in _TOOL_REASONS,
         is_blank=role is Kind.TOOL and _IS_BLANK(str(first_of(attributes, OUTPUTS))[:20]) is not None,
+        holds_its_tools=role is Kind.MODEL and vercel.holds_its_tools(attributes),
         # A framework that ends its spans in its own loop can set OK on the way out of a cancellation.
         may_be_cancelled=attr.OUTCOME not in attributes and (span.status == "UNSET" or dialect.loops),
         states_error=traceloop.states_error(span),

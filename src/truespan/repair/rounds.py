@@ -29,7 +29,6 @@ class _Rounds:
     has_run_tools = False
     # Whether the reply before it asked for tools, and none ran.
     has_lost_call = False
-    tool_start_ns = 0
 
 
 _agents: weakref.WeakKeyDictionary[TrackedStep, _Rounds] = weakref.WeakKeyDictionary()
@@ -42,12 +41,10 @@ def started(step: TrackedStep, identity: Identity) -> None:
             _agents[step] = _Rounds()
     elif step.is_counted and (agent := step.owner()) is not None and (rounds := _agents.get(agent)):
         if step.kind is Kind.TOOL:
-            rounds.has_run_tools, rounds.tool_start_ns = True, step.start_ns
+            rounds.has_run_tools = True
         elif step.kind is Kind.MODEL:
             rounds.has_lost_call = rounds.asks_for_tools and not rounds.has_run_tools
-            rounds.asks_for_tools = False
-            # JavaScript's starts are whole milliseconds, so a streamed reply's tool can be listed before it.
-            rounds.has_run_tools = rounds.tool_start_ns == step.start_ns > 0
+            rounds.asks_for_tools = rounds.has_run_tools = False
 
 
 def ending(step: TrackedStep, identity: Identity, calls: Sequence[FailedCall], verdict: Verdict) -> Verdict:

@@ -64,6 +64,11 @@ def _failed_calls(span: SpanRecord) -> Iterator[FailedCall]:
             yield from _refusal(names.get(str(part.get("id"))), part.get("id"), text)
 
 
+def holds_its_tools(attributes: Mapping[str, Any]) -> bool:
+    """Version 6 runs a streamed reply's tools beside its span, and ends that span after them."""
+    return attributes.get("ai.operationId") == "ai.streamText.doStream"
+
+
 def _role(name: str, attributes: Mapping[str, Any]) -> Role | None:
     return _ROLES.get(str(attributes.get("ai.operationId")))
 
