@@ -30,6 +30,8 @@ SCENARIOS = {
     "healthy": ([ASK, ANSWER], [LOOKUP, "Found it."]),
     "tool_raises": ([("broken", {"q": "Acme"}), ANSWER], []),
     "unknown_tool": ([("nothing", {"q": "Acme"}), LOOKUP, ANSWER], []),
+    # Only the application of the Anthropic SDK answers this call itself.
+    "answered_by_hand": ([("by_hand", {"q": "Acme"}), ANSWER], []),
     "bad_arguments": ([("lookup", {"wrong": 1}), ANSWER], []),
     "sub_agent_dies": ([ASK, ANSWER], [LOOKUP, OVERLOADED]),
     "sub_agent_at_limit": ([ASK, ANSWER], [*[LOOKUP] * 4, "I ran out of steps."]),
@@ -127,17 +129,24 @@ def smolagents(url):
     agent("lead", managed_agents=[agent("researcher")]).run("How is Acme doing?")
 
 
-def anthropic(url):
+def anthropic(url, content_mode=None):
     from anthropic import Anthropic, beta_tool
 
+    options = {"traces": {"content_mode": content_mode}} if content_mode else {}
+
     def run(name, question, *tools):
-        runner = Anthropic(base_url=url, api_key="none", max_retries=0).beta.messages.tool_runner(
+        client = Anthropic(base_url=url, api_key="none", max_retries=0, open_telemetry=options)
+        runner = client.beta.messages.tool_runner(
             model=name,
             max_tokens=100,
             max_iterations=3,
             tools=[beta_tool(each) for each in (lookup, broken, *tools)],
             messages=[{"role": "user", "content": question}],
         )
+        for reply in runner:
+            if getattr(call := reply.content[0], "name", None) == "by_hand":
+                result = {"type": "tool_result", "tool_use_id": call.id, "content": "42"}
+                runner.append_messages(reply, {"role": "user", "content": [result]})
         return "".join(getattr(block, "text", "") for block in runner.until_done().content)
 
     def researcher(task: str) -> str:
@@ -145,6 +154,10 @@ def anthropic(url):
         return run("researcher", task)
 
     run("lead", "How is Acme doing?", researcher)
+
+
+def anthropic_with_content(url):
+    anthropic(url, "content")
 
 
 def main(set_up, directory):
@@ -161,7 +174,7 @@ def main(set_up, directory):
     if set_up == "instrument":
         truespan.instrument()
     for library, (name, (lead, researcher)) in itertools.product(
-        (agno, smolagents, anthropic), SCENARIOS.items()
+        (agno, smolagents, anthropic, anthropic_with_content), SCENARIOS.items()
     ):
         scripts.update(lead=[*lead], researcher=[*researcher])
         with truespan.watch() if set_up == "instrument" else contextlib.nullcontext() as turn:

@@ -23,7 +23,8 @@ STORIES = {
 DIFFERENCES = {
     "agno": {"sub_agent_at_limit": (["lookup"], [])},  # the call is refused, and the agent then answers
     "smolagents": {"bad_arguments": (["unknown"], [])},  # no span names the tool
-    "anthropic": {"unknown_tool": (["unknown"], [])},
+    "anthropic": {"unknown_tool": ([], [])},  # it looks like a call that the application answered
+    "anthropic_with_content": {},
 }
 
 
@@ -50,3 +51,14 @@ def test_the_turn_and_both_files_tell_what_happened(exports, library, name):
     if (library, name) == ("smolagents", "sub_agent_dies"):
         hidden = ["researcher"]  # its span never ends, so its model call is in no run
     assert story(exports / f"alone/{library}.{name}") == ("success", hidden, notice)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["anthropic.answered_by_hand", "anthropic_with_content.answered_by_hand", "anthropic.unknown_tool"],
+)
+def test_a_call_with_no_span_and_no_sign_of_failure_is_unknown(exports, name):
+    turn = truespan.Turn.from_json((exports / f"instrument/{name}.turn").read_text())
+
+    assert [step.outcome for step in turn.steps if step.outcome != "success"] == ["unknown"]
+    assert story(exports / f"alone/{name}") == ("success", [], [])

@@ -20,7 +20,7 @@ def in_order(spans: list[Span]) -> list[Span]:
 
 
 def _has_coarse_start(span: Span) -> bool:
-    """JavaScript cuts a start to whole milliseconds, so a call can seem to start before the last has ended."""
+    """JavaScript cuts a start to whole milliseconds, so a call can seem to overlap the one before."""
     is_judged = span.identity is not None and span.identity.is_judged
     return not is_judged and span.start_ns % _MILLISECOND == 0 and 0 < span.start_ns <= span.end_ns
 

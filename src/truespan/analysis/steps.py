@@ -157,7 +157,7 @@ def _owner(step: Span) -> Span | None:
 
 
 def _merged(steps: list[Span], inferred: list[Span]) -> list[Span]:
-    """By their starts, with no child before its parent, and an inferred step before the one that told of it."""
+    """By their starts, with no child before its parent. An inferred step precedes the one that told of it."""
     if not inferred:
         return steps
     places: dict[Span | None, tuple[int, int]] = {None: (0, 0)}

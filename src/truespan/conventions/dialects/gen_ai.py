@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 from ...core.outcomes import Kind
 from .. import attributes as attr
-from .dialect import Dialect, Role
+from .dialect import Dialect, Role, decoded
 
 # The status description of a stream that its reader closed.
 CLOSED_STREAM = "abandoned stream"
@@ -20,6 +23,19 @@ def drops_status(scope: str, role: Role | None) -> bool:
 def is_made_up(finish_reason: str, scope: str) -> bool:
     """Its LangChain instrumentation writes `error` for a healthy reply that gave no reason."""
     return finish_reason == "error" and scope == _LANGCHAIN
+
+
+def last_results(messages: object) -> Iterator[tuple[object, object, object]]:
+    """The tool results that end a recorded list of messages: each one's tool, call id and response."""
+    parts: list[Any] = []
+    for message in listed[-2:] if isinstance(listed := decoded(messages), list) else ():
+        match message:
+            case {"parts": list(more)}:
+                parts += [part for part in more if isinstance(part, dict)]
+    names = {str(part.get("id")): part.get("name") for part in parts if part.get("type") == "tool_call"}
+    while parts and parts[-1].get("type") == "tool_call_response":
+        part = parts.pop()
+        yield names.get(str(part.get("id"))), part.get("id"), part.get("response")
 
 
 DIALECT = Dialect(

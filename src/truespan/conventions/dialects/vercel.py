@@ -10,6 +10,7 @@ from ...core.error_types import INVALID_CALL, UNKNOWN_TOOL
 from ...core.outcomes import AGENTS, INTERRUPTED, UNKNOWN, Kind, Outcome, Verdict, verdict_for
 from .. import attributes as attr
 from ..span_record import SpanRecord
+from . import gen_ai
 from .dialect import Dialect, FailedCall, Role, decoded
 
 CALL_ID = "ai.toolCall.id"
@@ -51,17 +52,10 @@ def _failed_calls(span: SpanRecord) -> Iterator[FailedCall]:
     attributes = span.attributes
     yield from refused_calls(decoded(attributes.get("ai.prompt.messages")))
     is_agent = attributes.get(attr.OPERATION) == "invoke_agent"
-    messages = decoded(attributes.get(attr.OUTPUT_MESSAGES if is_agent else attr.INPUT_MESSAGES))
-    parts: list[Any] = []
-    for message in messages[-2:] if isinstance(messages, list) else ():
-        match message:
-            case {"parts": list(more)}:
-                parts += [part for part in more if isinstance(part, dict)]
-    names = {str(part.get("id")): part.get("name") for part in parts if part.get("type") == "tool_call"}
-    while parts and parts[-1].get("type") == "tool_call_response":
-        part = parts.pop()
-        if isinstance(text := part.get("response"), str):
-            yield from _refusal(names.get(str(part.get("id"))), part.get("id"), text)
+    messages = attributes.get(attr.OUTPUT_MESSAGES if is_agent else attr.INPUT_MESSAGES)
+    for name, call_id, response in gen_ai.last_results(messages):
+        if isinstance(response, str):
+            yield from _refusal(name, call_id, response)
 
 
 def holds_its_tools(attributes: Mapping[str, Any]) -> bool:
