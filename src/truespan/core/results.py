@@ -25,7 +25,7 @@ _ENDS = 300
 _HINT = re.compile(
     r"""error(?!\w*["']?[:=] ?(?:null|none|false|\[\]))|fail|(?:success|ok)\W+false|code\W+[1-9]"""
 )
-_SERIALISED = re.compile(r"""\s{0,20}(?:[{\["]|(?:\w{1,80}\()?\w{1,80}=)""")
+_SERIALISED = re.compile(r"""\s{0,20}(?:[{\["]|\((?:False|None), |(?:\w{1,80}\()?\w{1,80}=)""")
 # A mapping with more keys is data, and no envelope.
 _MAX_KEYS = 32
 _MAX_WRAPPERS = 10
@@ -118,6 +118,8 @@ def _sign(value: Any, is_quoted: bool, depth: int) -> _Sign | None:
         return _WEAK
     if is_a(value, BaseException):
         return _Sign(True, value)
+    if type(value) in (list, tuple) and len(value) == 2 and (sign := _sign_in_pair(value, is_quoted)):
+        return sign
     if type(value) is list:
         return _sign_in_list(value, is_quoted, depth) if value else None
     if flagged := _flagged(value):
@@ -141,16 +143,11 @@ def _flagged(value: object) -> _Sign | None:
     """The failure that a protocol itself flags: in a `ToolMessage`, an MCP result or a Strands result."""
     read = stored_fields(value)
     content = read("content")
+    is_flagged = read("isError") is True or read("is_error") is True
     if content is None:
-        return _Sign(True, value) if read("isError") is True else None
+        return _Sign(True, value) if is_flagged else None
     has_status = type(content) is list or read("tool_call_id") is not None
-    if (
-        read("isError") is True
-        or read("is_error") is True
-        or (has_status and is_word(read("status"), "error"))
-    ):
-        return _Sign(True, content)
-    return None
+    return _Sign(True, content) if is_flagged or (has_status and is_word(read("status"), "error")) else None
 
 
 def _sign_in_text(text: str) -> _Sign | None:
@@ -163,6 +160,17 @@ def _sign_in_text(text: str) -> _Sign | None:
     if signs.CLEAR_TEXT.match(text[: signs.MAX_COMPLAINT]):
         return _Sign(is_short and not signs.EXPLANATION.search(text), text)
     return _WEAK if is_short and signs.WEAK_TEXT.match(text) else None
+
+
+def _sign_in_pair(pair: Any, is_quoted: bool) -> _Sign | None:
+    """A flag or a missing value, with a message. `(False, "…")` may also be a check's honest "no"."""
+    first, second = pair
+    if not (first is False or first is None) or type(second) is not str or not _error(second):
+        return None
+    sign = _sign_in_text(second)
+    if sign is not None and sign.is_clear and not is_quoted:
+        return sign
+    return _WEAK if sign is not None or first is False else None
 
 
 def _sign_in_list(items: list[Any], is_quoted: bool, depth: int) -> _Sign | None:
@@ -181,7 +189,7 @@ def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
     error = next((each for key in signs.ERRORS if key in fields and (each := _error(fields[key]))), None)
     message = _error(_first(fields, signs.MESSAGES))
     reason = message if error is True or error is None else error
-    if flag is False or is_word(flag, "false") or (fields.get("iserror") is True and "content" not in fields):
+    if flag is False or is_word(flag, "false"):
         return _Sign(True, reason or "it returned that it did not succeed")
     if flag is True or status in signs.GOOD_STATUSES or (type(exit_code) is int and exit_code == 0):
         return None
@@ -196,13 +204,24 @@ def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
         return _WEAK if exit_code is None else _sign_in_text(stderr)
     if type(exit_code) is int:
         return _WEAK
-    code = _first(fields, signs.HTTP_CODES)
-    if is_bare and message:
-        code = fields.get("code") if code is None else code
-    is_doubtful = is_bare and (
-        _error(fields.get("errors")) or status in signs.WEAK_STATUSES or (code is False and message)
-    )
-    return _WEAK if is_doubtful or (type(code) is int and 400 <= code < 600) else None
+    if _is_http_error(_first(fields, signs.HTTP_CODES)):
+        return _WEAK
+    return _WEAK if is_bare and _is_doubtful(fields, status, message) else None
+
+
+def _is_doubtful(envelope: dict[str, Any], status: str, message: object) -> bool:
+    """Whether an envelope with no clear sign has a weak one."""
+    if _error(envelope.get("errors")) or status in signs.WEAK_STATUSES:
+        return True
+    if not message:
+        return False
+    code = _first(envelope, (*signs.HTTP_CODES, "code"))
+    is_web_error = envelope.keys() == {"detail"}  # the body of an error in FastAPI and Django REST framework
+    return code is False or _is_http_error(code) or is_web_error
+
+
+def _is_http_error(code: object) -> bool:
+    return type(code) is int and 400 <= code < 600
 
 
 def _error(value: Any) -> object:
@@ -267,13 +286,17 @@ def _parsed(text: str) -> object:
     if not _SERIALISED.match(text) or not is_worth_parsing(text):
         return text
     start = text.lstrip()
-    if not start.startswith(("{", "[", '"')):
+    if not start.startswith(("{", "[", '"', "(")):
         fields = None if signs.EXCEPTION_REPR.match(text) else fields_of(text)
         return (
             text if not fields or "tool_call_id" in fields else fields
         )  # a quoted message is another call's
     value = _from_json(text)
-    if value is text and start.startswith(("{'", "[{'", "['")) and text.endswith(("}", "]")):
+    if (
+        value is text
+        and start.startswith(("{'", "[{'", "['", "[False", "[None", "("))
+        and text.endswith(("}", "]", ")"))
+    ):
         return (fields_of(f"value={text}") or {}).get("value", text)
     return value
 

@@ -71,10 +71,13 @@ CLEAR_TEXT = re.compile(rf"\s{{0,20}}{_DECORATION}(?:{'|'.join(_CLEAR_TEXT)})", 
 WEAK_TEXT = re.compile(
     rf"\s{{0,20}}(?:❌|{_CUT_JSON}|{_DECORATION}(?:{'|'.join(_WEAK_TEXT)}))", re.IGNORECASE
 )
-# Text that explains an error, as a search result or an answer may, has only a weak sign.
+# Text that explains an error or tells a story, as a search result or an answer may, has only a weak sign.
 EXPLANATION = re.compile(
     r"\b(?:how (?:to|do i) (?:fix|solve|read|debug)|what (?:it|this) means|is a common|usually means"
-    r"|(?:occurs|happens|appears|is raised|is thrown) when|stack overflow\W*\Z)",
+    r"|(?:occurs|happens|appears|is raised|is thrown) when|stack overflow\W*\Z)"
+    # A headline that asks, and a story that opens with a clause: "Unable to sleep, she went out."
+    r"|\A[^:.!\n]{1,120}\?\s"
+    r"|\Aunable to [^:.,\n]{1,120}, (?:s?he|they|the|an?|many|(?-i:(?!Please|Try|Check)[A-Z][a-z]+)) ",
     re.IGNORECASE,
 )
 # Text of any length that is only an exception. The last line of a traceback must match too.
