@@ -24,6 +24,7 @@ def is_retry(first, second, block=truespan.tool, reason="the vendor is down", **
         ("Research Acme's debts", "Please try again: look up the debts of Acme."),
         ("recent papers on protein folding", "latest papers on protein folding"),
         ({"sql": "select nme from users where age > 30"}, {"sql": "select name from users where age > 30"}),
+        ("quarterly earnings report of acme", "quarterly earnings summary for acme"),
         (None, {"symbol": "ACME"}),
         ({"symbol": "ACME"}, object()),
     ],
@@ -51,9 +52,11 @@ def test_the_same_input_or_mostly_the_same_words_or_an_unknown_input_is_a_retry(
         ),
         ("Acme's debts", "Acme's history"),
         ("price of acme", "price of globex"),
+        ("closing stock price of acme last quarter", "closing stock price of globex last quarter"),
+        ({"query": "cheap direct flights to paris"}, {"query": "cheap direct flights to rome"}),
         ("A long shared prompt. " * 1000 + "Study Acme", "A long shared prompt. " * 1000 + "Study Globex"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_another_subject_is_other_work(first, second):
     assert not is_retry(first, second) and not is_retry(first, second, truespan.delegation)

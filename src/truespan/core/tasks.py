@@ -6,7 +6,8 @@ the same work. A call with no number is matched by its name alone.
 Settings, such as a limit or a timeout, are not compared. Two inputs are other work if they:
 
 - differ in a short argument, such as a symbol, a path or an id;
-- each have a proper name or a number that the other lacks; or
+- each have a proper name or a number that the other lacks;
+- differ only in the word after a preposition, as "flights to paris" and "flights to rome" do; or
 - share at most half of the shorter one's words.
 """
 
@@ -17,6 +18,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Hashable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from .error_types import INVALID_CALL, UNKNOWN_AGENT, UNKNOWN_TOOL
@@ -47,6 +49,7 @@ _FILLER = frozenset(
         "this to try up was we what when where which who why with would you your"
     )
 )
+_PREPOSITIONS = frozenset(words_of("about at for in near of on to"))
 _WORD = re.compile(r"(?P<after_stop>[.!?:\n]\s*)?(?P<word>\w(?:[^\s,;\"'\u2019()]*[\w+#])?)(?:['\u2019]\w*)?")
 
 _MALFORMED_TYPES = frozenset(
@@ -63,6 +66,8 @@ class _Words(NamedTuple):
     all: frozenset[str]
     # Proper names and numbers.
     names: frozenset[str]
+    # The words after a preposition. A query in lower case has its subject there.
+    objects: frozenset[str]
 
 
 # By argument. Text that is no argument's has the key "".
@@ -116,7 +121,9 @@ def _likeness(first: _Task, second: _Task) -> float:
 def _overlap(first: _Words, second: _Words) -> float:
     shared = len(first.all & second.all)
     has_other_names = first.names - second.all and second.names - first.all
-    if has_other_names or 2 * shared <= min(len(first.all), len(second.all)):
+    differing = first.all ^ second.all
+    is_swap = len(differing) == 2 and differing & first.objects and differing & second.objects
+    if has_other_names or is_swap or 2 * shared <= min(len(first.all), len(second.all)):
         return 0
     return shared / len(first.all | second.all)
 
@@ -163,7 +170,8 @@ def _words(text: str) -> _Words:
     found = [(match["word"], not match["after_stop"]) for match in _WORD.finditer(text)]
     telling = [(word, within) for word, within in found if word.casefold() not in _FILLER] or found
     names = (word for word, within in telling if (within and word[0].isupper()) or re.search(r"\d", word))
-    return _Words(frozenset(_stem(word) for word, _ in telling), frozenset(map(_stem, names)))
+    objects = (word for (before, _), (word, _) in pairwise(found) if before in _PREPOSITIONS)
+    return _Words(*(frozenset(map(_stem, each)) for each in ((word for word, _ in telling), names, objects)))
 
 
 def _stem(word: str) -> str:
