@@ -94,9 +94,14 @@ def _rule(hints: str, pattern: str, replace: _Replace = _after_first_group) -> _
 _CREDENTIALS = (
     _rule("private", r"""(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----)(?:[^-"']|-(?!----))*"""),
     # In a URL: the password, a token in place of the user, a query's secret, and a webhook's path.
+    # A URL inside another is percent-encoded.
     _rule("://", r"""(://[^\s:/\["']{0,128}:)(?:[^\s/"']{1,256}|(?!\d+\b)[^\s@"']{1,256})(?=@)"""),
     _rule("://", r"(://)[\w-]{20,256}(?=@)"),
     _rule("=", r"""(?i)([?&](?:key|appid|sig|[\w-]{0,12}signature|code(?==[^\s&]{20}))=)[^\s&#"'\\)]+"""),
+    _rule(
+        "%3d", rf"""(?i)((?:{_NAME}|%(?:25)?(?:3F|26)(?:key|sig))%(?:25)?3D)(?:(?!%(?:25)?26)[^\s&"'\\)])+"""
+    ),
+    _rule("%2f%2f", r"(?i)(%3A%2F%2F[\w.-]{0,128}%3A)[\w.~%-]{1,256}?(?=%40)"),
     _rule(
         "hooks /bot",
         r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/|/bot\d{6,12}:)[\w/-]{20,}",
@@ -107,6 +112,18 @@ _CREDENTIALS = (
     _rule("curl", r"""(\bcurl\b.{0,300}?[ '"](?:-u|--user)['", ]{1,4}[^\s:"']{1,64}:)[^\s"']+"""),
     _rule("mysql", r"""(\bmysql(?:dump|admin)?\b.{0,300}?[ '"]-p)[^\s"']+"""),
     _rule("sshpass", r"""(\bsshpass['", ]{1,4}-p['", ]{0,4})[^\s"']+"""),
+    # `pass` is also a test's result, so it counts only after a user's name.
+    _rule(
+        "pass",
+        r"""(?i)(\buser(?:name)?["']? ?[=:] ?[^\s,;&]{1,80}[\s,;&]{1,3}["']?pass["']? ?[=:] ?["']?)"""
+        r"""[^\s"'\\&,;)}]+""",
+    ),
+    _rule("pass=", r"""([?&;]pass=|--pass=)[^\s"'\\&,;)]+"""),
+    # The names that web servers give to a login's id. A `session_id` is more often a conversation's.
+    _rule(
+        "sess .sid",
+        r"""(?i)(\b(?:j?sessionid|phpsessid|asp\.net_sessionid|connect\.sid)=)(?-i:(?<!sessionId=))[\w%.:+/-]{16,}""",
+    ),
     # Headers.
     _rule("signature=", r"(\bSignature=)[^\s,&\"']{16,}"),
     _rule("bearer", r"(?i)(\bbearer )(?![a-z]{1,14}\b(?![\w~+/=-]|\.\w))[\w.~+/=-]{6,}"),
