@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from truespan import DelegationSpanProcessor, instrument
-from truespan.core.outcomes import Kind
+from truespan.core.outcomes import Kind, Outcome, verdict_for
+from truespan.runtime.context import own_step
 from truespan.runtime.scopes import StepScope
 from truespan.runtime.tracker import live
 from truespan.spans.step import Writes
@@ -318,6 +319,22 @@ def test_a_span_with_a_late_role_belongs_to_the_spanless_step_around_it(pipeline
     fail(tool)
 
     assert run.failed_steps == 1
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_a_cancelled_span_that_its_owner_leaves_open_goes_out_once(pipeline, monkeypatch, flushes):
+    monkeypatch.setattr("truespan.repair.observed._HOLD_SECONDS", 60 if flushes else 0.01)
+    run = pipeline.start("run", RUN)
+
+    own_step(run).finish_now(verdict_for(Outcome.CANCELLED, "timed out"))
+    if flushes:
+        assert not pipeline.names
+        pipeline.provider.force_flush()
+    wait_until(lambda: pipeline.names)
+    run.end()
+
+    assert pipeline.names == ["run"] and outcome(pipeline.spans["run"]) == "cancelled"
+    assert not pipeline.outlet.held and not pipeline.outlet.open
 
 
 def test_a_downstream_hears_that_a_span_is_ending():

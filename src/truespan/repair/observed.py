@@ -1,6 +1,6 @@
 """Another library's span that stands for a step: what it tells the ledger, and when its copy goes out.
 
-    open   its owner has not ended it
+    open   its owner has not ended it; after a cancellation, the owner has a short while to do so
     held   ended, and waiting briefly for its step's verdict
     gone   passed on, once
 
@@ -20,7 +20,7 @@ from ..conventions.recognition import Identity, failed_calls_in, identity_of
 from ..conventions.span_record import SpanRecord, to_record
 from ..core import guard
 from ..core.forks import ForkSafeLock
-from ..core.outcomes import AGENTS, Kind, Verdict, shows_as_error
+from ..core.outcomes import AGENTS, Kind, Outcome, Verdict, shows_as_error
 from ..runtime import ambient
 from ..runtime.sampling import was_dropped
 from ..runtime.step import TrackedStep
@@ -88,13 +88,15 @@ class ObservedSpan:
             self.release()
 
     def release(self) -> None:
-        """Pass the span on, if it has ended and is still here."""
+        """Stop waiting. Pass the span on if it is still here, and it or its step has ended."""
+        if self.is_open and self in self._outlet.held and self.step.verdict is not None:
+            self.end_for_owner(self.step.verdict, self.step.end_ns)
         with _lock.held:
+            self._outlet.held.pop(self, None)
             span = self._ended
             if span is None:
                 return
             self._is_gone, self._ended = True, None
-            self._outlet.held.pop(self, None)
         verdict, wrapper = self.step.verdict or self._own, self._wrapper
         if wrapper is not None and wrapper.span is None and wrapper.verdict:
             verdict = wrapper.verdict
@@ -111,6 +113,8 @@ class ObservedSpan:
                 self.release()
         elif verdict.forced:
             self.end_for_owner(verdict, step.end_ns)
+        elif verdict.outcome is Outcome.CANCELLED and step is self.step:
+            self._wait()  # an owner that catches only `Exception` never ends it
         return True
 
     def end_for_owner(self, verdict: Verdict, time_ns: int) -> None:
@@ -120,6 +124,7 @@ class ObservedSpan:
                 return
             span, self._live = self._live, None
             self._is_gone, self.is_open = True, False
+            self._outlet.held.pop(self, None)
         ended = copy_of(span, end_time=max(time_ns, span.start_time or 0))
         self._outlet.send_forced(self._amended(ended, verdict))
 
@@ -189,13 +194,18 @@ class ObservedSpan:
                 wrapper.borrow().spans = (spans[0], *held, self)
             return wrapper.registry is not None
 
-    def _hold(self) -> None:
+    def _wait(self) -> None:
+        """Have `release` called in a short while, or at a flush."""
         with _lock.held:
-            span = self._ended
-            if span is None:
+            if self._is_gone:
                 return
             self._outlet.held[self] = time.monotonic() + _HOLD_SECONDS
         self._outlet.release_within(_HOLD_SECONDS)
+
+    def _hold(self) -> None:
+        if (span := self._ended) is None:
+            return
+        self._wait()
         # A kill would otherwise recover the span as one that died.
         for journal in list(JOURNALS) if span.context.trace_flags.sampled else ():
             journal.on_held(provisional(span, self.step, self._own))

@@ -35,7 +35,7 @@ class Outlet:
         self.grace_ns = 0.0
         # The live spans by id, oldest first.
         self.open: dict[int, Any] = {}
-        # The observed spans that have ended and wait for a verdict, each with the time at which it stops.
+        # The observed spans that wait for a verdict or for their owner's end, each with its deadline.
         self.held: dict[Any, float] = {}
         self._release_is_scheduled = False
         # Spans whose owner's end must not go out. One that is collected can never end, and drops out.
@@ -110,13 +110,16 @@ class Outlet:
 
     @guard.Guard("recording a late result")
     def _send_late(self, span: ReadableSpan, step: Any) -> None:
-        """The owner's end of a span whose forced copy has gone out is only a late result.
-
-        A span that only shadows an integration's step has no result of its own.
-        """
+        """The owner's end of a span whose forced copy has gone out is only a late result."""
         verdict = late_verdict(span)
         is_news = verdict.outcome not in (Outcome.CANCELLED, Outcome.INTERRUPTED) and not was_dropped(span)
-        if is_news and (step is None or (may_tell_late_result(step) and not step.borrowed.is_shadowed)):
+        if is_news and (step is None or _has_late_result(step)):
             self.send(late_record(cleaned(span), verdict))
         if step is not None:
             step.finish(verdict, span.end_time)
+
+
+def _has_late_result(step: Any) -> bool:
+    """Not if the span only shadows an integration's step, or if the integration saw how that ended."""
+    was_seen = step.verdict is not None and not step.verdict.forced
+    return not (was_seen or step.borrowed.is_shadowed) and may_tell_late_result(step)
