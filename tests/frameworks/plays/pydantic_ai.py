@@ -78,7 +78,6 @@ LACKS = {
 }
 NOT_ON_OLDEST = {
     "model_blocked": "It asks again after a reply that has only thoughts.",
-    "model_fails_in_mid_stream": "The model call is `cancelled`, with the stream's error as its reason.",
     "sub_agent_out_of_budget": "A capability recovers only after the agent's span has ended as an error.",
     "capability_answers_for_tool": "A call that a capability answers has no span.",
     "sync_reader_leaves": "`run_stream_sync` has no block to leave.",

@@ -39,6 +39,7 @@ def _drop_metadata(attributes: dict[str, Any], capability: Any, *_: Any) -> None
 _AGENT, _EVENTS = "pydantic_ai.agent", "pydantic_ai.agent.abstract"
 _SPANS, _HOOKS = "pydantic_ai.capabilities.instrumentation", "pydantic_ai.capabilities.abstract"
 _COMBINED, _MANAGER = "pydantic_ai.capabilities.combined", "pydantic_ai.tool_manager"
+_GRAPH = "pydantic_ai._agent_graph"
 _TOOLS = (Kind.TOOL,)
 
 PATCHES = PYDANTIC_AI.patches(
@@ -69,11 +70,9 @@ PATCHES = PYDANTIC_AI.patches(
         Patch(_AGENT, "Agent.iter", around(runs.iterating)),
         Patch(_EVENTS, "AbstractAgent.run_stream_events", around(runs.streaming_events)),
         Patch(
-            "pydantic_ai._agent_graph",
-            "ModelRequestNode._record_interrupted_stream",
-            before(models.stream_stopped),
-            (),
+            _GRAPH, "ModelRequestNode._record_interrupted_stream", before(models.stream_stopped), (), "stop"
         ),
+        Patch(_GRAPH, "_cancel_task", before(models.stream_cancelling), (), "stop"),
     ]
 )
 install, uninstall = PATCHES.apply, PATCHES.undo

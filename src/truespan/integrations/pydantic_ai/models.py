@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from typing import Any
 
 from ...kit import (
@@ -16,7 +18,7 @@ from ...kit import (
     values,
     verdict_of_result,
 )
-from .hooks import Hook, run_of, verdict_of
+from .hooks import Hook, Run, current, run_of, verdict_of
 
 
 class ModelHook(Hook):
@@ -62,11 +64,24 @@ def _native_verdict(part: Any) -> Verdict:
 def stream_stopped(_: object, args: Any, _kwargs: object) -> None:
     """Whatever stops a stream, the hook around the model's call is only cancelled."""
     graph_context, _, error, (stream, *_) = args
-    run = run_of(graph_context.state)
-    for model in list(run.agent.children) if run and error is not None else ():
+    if error is not None:
+        own_error = getattr(stream._raw_stream_response, "iteration_error", None)
+        _report_stop(run_of(graph_context.state), error, own_error)
+
+
+def stream_cancelling(*_: object) -> None:
+    """Older versions keep no record of a stream's own error, but its traceback shows where it came from."""
+    if (error := sys.exc_info()[1]) is not None:
+        functions = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+        is_own = isinstance(error, Exception) and "iterator_with_cancel_guard" in functions
+        _report_stop(current.get(), error, error if is_own else None)
+
+
+def _report_stop(run: Run | None, error: BaseException, own_error: BaseException | None) -> None:
+    for model in list(run.agent.children) if run else ():
         if model.kind is not Kind.MODEL:
             continue
-        if (own_error := getattr(stream._raw_stream_response, "iteration_error", None)) is not None:
+        if own_error is not None:
             model.report(verdict_of(own_error))
         elif isinstance(error, GeneratorExit):
             model.report(INTERRUPTED)
