@@ -12,6 +12,7 @@ from .core.timer import call_weakly
 from .runtime import context, pauses
 from .runtime.identity import run_attributes
 from .runtime.modules import module_exists
+from .runtime.overrides import Overrides
 from .runtime.patching import Patch, after, around, before, on_error
 from .runtime.registry import INTEGRATIONS
 from .runtime.scopes import Reader, StepScope, scoped
@@ -26,6 +27,7 @@ __all__ = [
     "UNKNOWN",
     "Kind",
     "Outcome",
+    "Overrides",
     "Patch",
     "Reader",
     "Reply",

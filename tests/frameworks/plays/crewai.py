@@ -60,12 +60,7 @@ LACKS = {
 NOT_ON_OLDEST = {
     "tool_raises": "1.15.1 has no `tool_failure_policy`.",
     "tool_returns_a_tool_failure": "1.15.1 has no `ToolFailure`.",
-    "forced_answer": "On 1.15.1 a model call outside the agent's loop is no step, so tokens are missing.",
-    "budget_exhausted": "The same.",
-    "sub_agent_out_of_budget": "The same.",
-    "provider_tool_fails": "The same.",
-    "structured_answer_rejected": "The same.",
-    "structured_answer_never_converts": "The same.",
+    "structured_answer_rejected": "1.15.1 raises in place of asking the model again.",
 }
 
 _storage = tempfile.TemporaryDirectory()

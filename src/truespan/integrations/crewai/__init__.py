@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...kit import Kind, Patch, after, around, before, module_exists, scoped
+from crewai.llms.base_llm import BaseLLM
+
+from ...kit import Kind, Overrides, Patch, after, around, before, module_exists, scoped
 from . import agents, calls, models, peers, remote, tools
 from .calls import CREW, PEER
 
@@ -18,14 +20,13 @@ if not module_exists(_EXECUTOR):
     _EXECUTOR = "crewai.experimental.agent_executor"
 _TOOLS, _AGENTS = (Kind.TOOL,), (Kind.DELEGATION,)
 
-if module_exists("crewai.llms.retry"):
-    # Every model class calls through these, also one that emits no events.
-    _MODEL_PATCHES = [
-        Patch("crewai.llms.base_llm", "run_with_rate_limit_retry", around(models.attempts)),
-        Patch("crewai.llms.base_llm", "arun_with_rate_limit_retry", around(models.async_attempts)),
-    ]
-else:
-    _MODEL_PATCHES = [Patch(_EXECUTOR, "get_llm_response", scoped(models.loop_call))]
+# Every model class calls through these, also one that emits no events. Older ones share no function.
+_HAS_RETRY = module_exists("crewai.llms.retry")
+_MODEL_PATCHES = [
+    Patch("crewai.llms.base_llm", "run_with_rate_limit_retry", around(models.attempts)),
+    Patch("crewai.llms.base_llm", "arun_with_rate_limit_retry", around(models.async_attempts)),
+]
+_OLDER_MODELS = Overrides(BaseLLM, ("call", "acall"), models.model_call)
 
 
 def _keeping_ours_outermost(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
@@ -82,7 +83,7 @@ PATCHES: Any = CREW.patches(
         Patch(_EXECUTOR, "detect_tool_failure", after(tools.result_checked), hides=()),
         Patch("crewai.utilities.agent_utils", "detect_tool_failure", after(tools.result_checked), hides=()),
         Patch("crewai.tools.tool_usage", "detect_tool_failure", after(tools.result_checked), hides=()),
-        *_MODEL_PATCHES,
+        *(_MODEL_PATCHES if _HAS_RETRY else ()),
         # Its events cannot make a remote delegation current, and a kickoff with one is several kickoffs.
         Patch(
             "crewai.a2a.utils.delegation", "_aexecute_a2a_delegation_impl", scoped(remote.delegation), _AGENTS
@@ -100,4 +101,13 @@ PATCHES: Any = CREW.patches(
     ],
 )
 
-install, uninstall = PATCHES.apply, PATCHES.undo
+
+def install() -> None:
+    PATCHES.apply()
+    if not _HAS_RETRY:
+        _OLDER_MODELS.apply()
+
+
+def uninstall() -> None:
+    _OLDER_MODELS.undo()
+    PATCHES.undo()

@@ -74,19 +74,8 @@ class ModelCall(Call):
         self.step.raised(error)
 
 
-class _LoopCall(ModelCall):
-    """Around the agent loop's own function, which raises on an empty reply."""
-
-    def raised(self, error: BaseException) -> None:
-        if self._reply.unusable():
-            self.step.replied(self._reply)
-        else:
-            super().raised(error)
-
-
-def loop_call(_: object, _args: Any, kwargs: Any) -> Call | None:
-    """For a release in which model classes share no function. Only the loop's own calls are then steps."""
-    return _LoopCall(kwargs["llm"], (), kwargs) if CREW.is_tracing() else None
+def model_call(model: Any, args: Any, kwargs: Any) -> StepScope | None:
+    return ModelCall(model, args, kwargs) if is_new(model) else None
 
 
 def _tool_calls(calls: Any) -> list[tuple[object, object, object]]:
@@ -120,7 +109,7 @@ def _begin(attempt: Callable[[], Any]) -> StepScope | None:
     """`attempt` is CrewAI's function that calls the model, and its closure has that call's arguments."""
     cells = dict(zip(attempt.__code__.co_freevars, attempt.__closure__ or (), strict=True))
     model, args, kwargs = (cells[name].cell_contents for name in ("instance", "args", "kwargs"))
-    return ModelCall(model, args, kwargs) if is_new(model) else None
+    return model_call(model, args, kwargs)
 
 
 def attempts(retry: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:

@@ -122,4 +122,4 @@ PATCHES = LANGCHAIN.patches(
 
 def apply_patches() -> None:
     PATCHES.apply()
-    embeddings.install()
+    embeddings.PATCHES.apply()

@@ -39,5 +39,5 @@ def install() -> None:
 def uninstall() -> None:
     _switch.handler = None
     peers.PATCHES.undo()
-    embeddings.uninstall()
+    embeddings.PATCHES.undo()
     PATCHES.undo()
