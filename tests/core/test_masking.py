@@ -84,6 +84,7 @@ ORDINARY = [
     "Basic authentication failed",
     "Authorization: required",
     "secret not found in vault",
+    '{"user": "ann", "pass": true}',
     "tests: pass=12, fail=1; second pass: slow",
     "no such conversation: session_id=0123456789abcdef0123, sessionId=0123456789abcdef0123",
     "404 for /go?to=https%3A%2F%2Fa.example%3A8080%2F%3Fpage%3D2",

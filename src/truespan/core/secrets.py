@@ -115,7 +115,7 @@ _CREDENTIALS = (
     # `pass` is also a test's result, so it counts only after a user's name.
     _rule(
         "pass",
-        r"""(?i)(\buser(?:name)?["']? ?[=:] ?[^\s,;&]{1,80}[\s,;&]{1,3}["']?pass["']? ?[=:] ?["']?)"""
+        r"""(?i)(\buser(?:name)?["']? ?[=:] ?[^\s,;&]{1,80}[\s,;&]{1,3}["']?pass(?:["']: ?["']|[=:] ?["']?))"""
         r"""[^\s"'\\&,;)}]+""",
     ),
     _rule("pass=", r"""([?&;]pass=|--pass=)[^\s"'\\&,;)]+"""),
