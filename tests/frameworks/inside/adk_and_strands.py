@@ -103,8 +103,8 @@ def every_patch_finds_its_target(book):
     for patch in patches.patches:
         importlib.import_module(patch.module)
 
-    found = {patch.either for patch in patches.patches if patch.either and patch not in patches.missing}
-    assert not [patch.name for patch in patches.missing if patch.either not in found]
+    for_older = {"__call_tool_async"} if sys.argv[1] == "adk" else set()
+    assert {patch.name for patch in patches.missing} == for_older, patches.missing
 
 
 if __name__ == "__main__":
