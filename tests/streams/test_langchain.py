@@ -73,8 +73,6 @@ def test_a_recording_gives_the_spans_that_the_live_adapter_gave(traces, name):
 # An older stream has no event for a parser that raises, and so lacks its step.
 @pytest.mark.parametrize("name", [n for n in NAMES if "parser" not in n] if IS_OLD else sorted(CUT_SHORT))
 def test_what_a_stream_does_not_show_is_unknown_and_never_wrong(traces, name):
-    if name == "model_retries_run_out" and not HAS_MODELS:
-        pytest.skip("with no model calls, middleware's own reply looks like the model's")
     streams = play(name, traces.tracer)
     truth = {(span.name, outcome(span)) for span in traces.steps}
     if IS_OLD:  # with no sibling's error to explain it, `str` leaves a cancellation a bare failure
@@ -136,6 +134,15 @@ def test_an_exception_with_no_text_is_no_cancellation():
 @needs_error_events
 def test_a_filtered_stream_keeps_its_shape(name, options, tree):
     assert translated(play(name, **options)["dumps"]).tree() == tree
+
+
+def test_middlewares_stand_in_is_no_answer_in_a_stream_with_no_model_calls():
+    for events in play("model_retries_run_out", exclude_types=["chat_model"]).values():
+        assert translated(events).tree() == [
+            "run lead success",
+            "  tool ask unknown",
+            "    delegation scout unknown",
+        ]
 
 
 @needs_error_events

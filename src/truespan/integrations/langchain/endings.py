@@ -63,6 +63,16 @@ def _model_node_returned(starter: Starter, graph: GraphRecord, update: dict[str,
     elif text != graph.said and (match := _RETRIES_SPENT.match(text)):
         verdict = failure(match[2], match[1])
         graph.step.gave_up(infer_bad_structure(starter, graph, verdict) or verdict)
+    elif graph.is_guessed and not graph.model_was_called and _is_made_by_hand(last):
+        graph.step.unanswered = UNKNOWN  # middleware's stand-in, in a stream that does not show why
+
+
+def _is_made_by_hand(message: object) -> bool:
+    """A model's reply has its provider's metadata, or else an id that LangChain takes from the run."""
+    read = values.fields(message)
+    if not values.is_word(read("type"), "ai") or messages.tool_calls(message):
+        return False
+    return not (read("response_metadata") or read("usage_metadata") or "run-" in str(read("id")))
 
 
 def verdict_of_structured_answer(message: object, update: dict[str, Any]) -> Verdict | None:
