@@ -48,6 +48,8 @@ FAILED = [
     ({"err": "no credit"}, "no credit"),
     ({"exception": "no credit"}, "no credit"),
     ({"success": False, "rows": ["private"]}, "it returned that it did not succeed"),
+    ({"isError": True, "rows": ["private"]}, "it returned that it did not succeed"),
+    ({"IsError": True, "Message": "no credit"}, "no credit"),
     ({"status": "ERROR", "errorMessage": "no credit", "order_id": 7}, "no credit"),
     ({"status": "failed"}, "it returned an error"),
     ({"result": "Error: no credit"}, "no credit"),

@@ -143,9 +143,9 @@ def _flagged(value: object) -> _Sign | None:
     """The failure that a protocol itself flags: in a `ToolMessage`, an MCP result or a Strands result."""
     read = stored_fields(value)
     content = read("content")
-    is_flagged = read("isError") is True or read("is_error") is True
     if content is None:
-        return _Sign(True, value) if is_flagged else None
+        return None  # an envelope, of which only the message may be exported
+    is_flagged = read("isError") is True or read("is_error") is True
     has_status = type(content) is list or read("tool_call_id") is not None
     return _Sign(True, content) if is_flagged or (has_status and is_word(read("status"), "error")) else None
 
@@ -189,7 +189,7 @@ def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
     error = next((each for key in signs.ERRORS if key in fields and (each := _error(fields[key]))), None)
     message = _error(_first(fields, signs.MESSAGES))
     reason = message if error is True or error is None else error
-    if flag is False or is_word(flag, "false"):
+    if flag is False or is_word(flag, "false") or fields.get("iserror") is True:
         return _Sign(True, reason or "it returned that it did not succeed")
     if flag is True or status in signs.GOOD_STATUSES or (type(exit_code) is int and exit_code == 0):
         return None

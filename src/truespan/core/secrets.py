@@ -115,14 +115,15 @@ _CREDENTIALS = (
     # `pass` is also a test's result, so it counts only after a user's name.
     _rule(
         "pass",
-        r"""(?i)(\buser(?:name)?["']? ?[=:] ?[^\s,;&]{1,80}[\s,;&]{1,3}["']?pass(?:["']: ?["']|[=:] ?["']?))"""
-        r"""[^\s"'\\&,;)}]+""",
+        r"""(?i)(\buser(?:name)?["']? ?[=:] ?[^\s,;&]{1,80}[\s,;&]{1,3}["']?pass"""
+        r"""(?:["']: ?["']|[=:] ?["']?))[^\s"'\\&,;)}]+""",
     ),
     _rule("pass=", r"""([?&;]pass=|--pass=)[^\s"'\\&,;)]+"""),
     # The names that web servers give to a login's id. A `session_id` is more often a conversation's.
     _rule(
         "sess .sid",
-        r"""(?i)(\b(?:j?sessionid|phpsessid|asp\.net_sessionid|connect\.sid)=)(?-i:(?<!sessionId=))[\w%.:+/-]{16,}""",
+        r"""(?i)(\b(?:j?sessionid|phpsessid|asp\.net_sessionid|connect\.sid)=)"""
+        r"""(?-i:(?<!sessionId=))[\w%.:+/-]{16,}""",
     ),
     # Headers.
     _rule("signature=", r"(\bSignature=)[^\s,&\"']{16,}"),
