@@ -2,6 +2,7 @@
 
 import importlib
 import signal
+import textwrap
 import time
 
 import pytest
@@ -172,6 +173,62 @@ if __name__ == "__main__":
 
     assert outcomes(tmp_path / "out.jsonl") == {f"execute_tool {number}": "success" for number in range(3)}
     assert result.stderr == ""
+
+
+def terminated_worker(tmp_path, method, work, set_up="module"):
+    """The exit code of a worker that is terminated once it calls `ready.set()`."""
+    (tmp_path / "app.py").write_text(f"""
+import multiprocessing, os, signal, time, truespan
+if "{set_up}" == "module":
+    truespan.configure(output="out.jsonl")
+def work(ready):
+    if "{set_up}" == "worker":
+        truespan.configure(output="out.jsonl")
+    with truespan.tool("job"):
+{textwrap.indent(textwrap.dedent(work), " " * 8)}
+if __name__ == "__main__":
+    context = multiprocessing.get_context("{method}")
+    is_ready = context.Event()
+    worker = context.Process(target=work, args=(is_ready,))
+    worker.start()
+    is_ready.wait(20)
+    time.sleep(0.1)
+    worker.terminate()
+    worker.join(20)
+    print(worker.exitcode)
+    worker.kill()
+""")
+    return python("app.py", cwd=tmp_path, env=NO_TIMER, check=0).stdout.strip()
+
+
+@pytest.mark.parametrize("set_up", ["module", "worker"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_worker_whose_main_thread_never_runs_the_handler_exports_and_dies(tmp_path, method, set_up):
+    work = """
+        assert signal.set_wakeup_fd(-1) == -1  # as an event loop does when it closes
+        signal.siginterrupt(signal.SIGTERM, False)  # as a C library that retries its call
+        ready.set()
+        os.read(os.pipe()[0], 1)
+    """
+
+    assert terminated_worker(tmp_path, method, work, set_up) == str(-signal.SIGTERM)
+    assert outcomes(tmp_path / "out.jsonl") == {"execute_tool job": "cancelled/shutdown"}
+
+
+def test_a_worker_outlives_its_childs_sigterm_and_one_that_it_handles(tmp_path):
+    work = """
+        if (child := os.fork()) == 0:
+            time.sleep(20)
+        os.kill(child, signal.SIGTERM)
+        os.wait()
+        time.sleep(0.5)
+        signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        ready.set()
+        time.sleep(1)
+    """
+
+    assert terminated_worker(tmp_path, "fork", work) == "0"
+    assert outcomes(tmp_path / "out.jsonl") == {"execute_tool job": "success"}
 
 
 def test_a_child_that_is_terminated_as_it_starts_dies(tmp_path):

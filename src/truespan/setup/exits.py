@@ -31,6 +31,7 @@ from .delivery import delivery_of
 from .installation import current_provider, installation
 from .lifecycle import flush
 from .sigterm import Sigterm
+from .wakeup import is_worker
 
 # How much later than it would have, at most, a process dies of SIGTERM or leaves by `os._exit`.
 STOP_SECONDS = 5.0
@@ -97,9 +98,7 @@ def _exit(leave: Callable[[int], None], _: object, args: Any, kwargs: Any) -> No
 
 def _is_abort(status: int) -> bool:
     """An emergency exit is not delayed. A pool's worker, Celery's too, leaves with any status."""
-    process = sys.modules.get("multiprocessing.process")
-    is_worker = process is not None and process.current_process().name != "MainProcess"
-    return status != 0 and not is_worker and not _sigterm.was_received
+    return status != 0 and not is_worker() and not _sigterm.was_received
 
 
 def _export_promptly() -> None:

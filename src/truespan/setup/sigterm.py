@@ -8,6 +8,7 @@ only ever shown its own.
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -20,6 +21,10 @@ from typing import Any
 from ..core.forks import after_fork
 from ..core.threads import start_daemon
 from ..runtime.patching import Patch, PatchSet, around
+from .wakeup import Wakeup
+
+# How long the main thread has to run the handler, before another thread does its work.
+_HANDLER_SECONDS = 0.2
 
 # Code in these modules may hold a lock that an export needs, or be halfway through ending a span.
 _UNSAFE_MODULES = (
@@ -45,6 +50,7 @@ class Sigterm:
         # These are behind `signal.signal` and `signal.getsignal`, which callers often import by name.
         patches = [Patch("_signal", "signal", around(self._set)), Patch("_signal", "getsignal", around(_get))]
         self._patches = PatchSet(patches)
+        self._wakeup = Wakeup(self._die_if_unhandled)
         self._is_on = False
         self._reset()
         after_fork(self._reset)
@@ -66,6 +72,7 @@ class Sigterm:
             self._patches.apply()
         else:
             self._patches.undo()
+        self._wakeup.switch(is_on)
         # None is a handler that was set outside Python. Only the main thread may set one.
         if handler is not None:
             with contextlib.suppress(ValueError):
@@ -115,6 +122,21 @@ class Sigterm:
             self._export_and_kill()
         else:
             sys.setprofile(wait_for_return)
+
+    def _die_if_unhandled(self) -> None:
+        """On another thread than the main one, which may be blocked or in a long call of C."""
+        time.sleep(_HANDLER_SECONDS)
+        if not self._is_default or self.was_received or self.dies_at is not None:
+            return
+        import ctypes
+
+        ctypes.CDLL(None).signal(signal.SIGTERM, None)  # Python lets only the main thread restore the default
+        self.was_received, self.dies_at = True, math.inf
+        try:
+            start_daemon(self._signal_when_overdue)
+            self._before_it_dies()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def _signal_when_overdue(self) -> None:
         time.sleep(self._seconds)
