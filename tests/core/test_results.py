@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pydantic
@@ -193,6 +194,13 @@ def test_the_status_that_a_tool_looks_up_may_not_be_its_own():
 def test_a_file_readers_own_envelope_is_an_error():
     assert verdict_of_result("read_file", {"error": "no such file"}).is_error
     assert verdict_of_result("read_file", '{"isError": true, "content": "no such file"}').is_error
+
+
+def test_an_error_flag_counts_on_any_object_and_beside_any_number_of_keys():
+    wide = {"isError": True} | dict.fromkeys(map(str, range(40)), "private")
+
+    for value in (SimpleNamespace(isError=True), wide, '{"isError": true}'):
+        assert verdict_of_result("read_file", value)[:2] == ("error", "it returned that it did not succeed")
 
 
 def test_a_returned_exception_is_an_error_and_is_not_kept():

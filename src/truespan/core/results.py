@@ -40,6 +40,7 @@ class _Sign(NamedTuple):
 
 
 _WEAK = _Sign(False)
+_NO_SUCCESS = "it returned that it did not succeed"
 
 
 def verdict_of_result(tool_name: str, result: object, found: Verdict | None = None) -> Verdict:
@@ -144,7 +145,9 @@ def _flagged(value: object) -> _Sign | None:
     read = stored_fields(value)
     content = read("content")
     if content is None:
-        return None  # an envelope, of which only the message may be exported
+        if read("isError") is not True:
+            return None
+        return _sign_in_fields(_fields(value)) or _Sign(True, _NO_SUCCESS)  # only its message is exported
     is_flagged = read("isError") is True or read("is_error") is True
     has_status = type(content) is list or read("tool_call_id") is not None
     return _Sign(True, content) if is_flagged or (has_status and is_word(read("status"), "error")) else None
@@ -190,7 +193,7 @@ def _sign_in_fields(fields: dict[str, Any]) -> _Sign | None:
     message = _error(_first(fields, signs.MESSAGES))
     reason = message if error is True or error is None else error
     if flag is False or is_word(flag, "false") or fields.get("iserror") is True:
-        return _Sign(True, reason or "it returned that it did not succeed")
+        return _Sign(True, reason or _NO_SUCCESS)
     if flag is True or status in signs.GOOD_STATUSES or (type(exit_code) is int and exit_code == 0):
         return None
     is_bare = fields.keys() <= signs.ENVELOPE
