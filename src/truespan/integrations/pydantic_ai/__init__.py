@@ -69,10 +69,8 @@ PATCHES = PYDANTIC_AI.patches(
         # To a hook, a reader that leaves looks like a timeout.
         Patch(_AGENT, "Agent.iter", around(runs.iterating)),
         Patch(_EVENTS, "AbstractAgent.run_stream_events", around(runs.streaming_events)),
-        Patch(
-            _GRAPH, "ModelRequestNode._record_interrupted_stream", before(models.stream_stopped), (), "stop"
-        ),
-        Patch(_GRAPH, "_cancel_task", before(models.stream_cancelling), (), "stop"),
+        Patch(_GRAPH, "ModelRequestNode._record_interrupted_stream", before(models.stream_stopped), ()),
+        Patch(_GRAPH, "_cancel_task", before(models.stream_cancelling), ()),
     ]
 )
 install, uninstall = PATCHES.apply, PATCHES.undo
